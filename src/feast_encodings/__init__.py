@@ -1,0 +1,44 @@
+"""Leak-free, versioned target encodings for Feast."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from feast_encodings.errors import (
+    DataError,
+    DefinitionError,
+    EncodingError,
+    RequestError,
+    VersionError,
+)
+
+if TYPE_CHECKING:
+    from feast_encodings.definitions import *  # noqa: F403
+    from feast_encodings.plugin import *  # noqa: F403
+
+__all__ = [  # noqa: F405
+    "Count",
+    "DataError",
+    "DefinitionError",
+    "EncodingError",
+    "EncodingProvider",
+    "EncodingView",
+    "Encodings",
+    "Expanding",
+    "KFold",
+    "Key",
+    "Mean",
+    "RequestError",
+    "Target",
+    "Version",
+    "VersionError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Load names on first use, because importing Feast takes seconds."""
+    if name in __all__:
+        for package in ("definitions", "plugin"):
+            module = import_module(f"{__name__}.{package}")
+            if name in module.__all__:
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

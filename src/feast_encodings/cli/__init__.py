@@ -1,0 +1,1 @@
+"""The feast-encodings command: parse, call Encodings, print."""

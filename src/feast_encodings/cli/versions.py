@@ -1,0 +1,111 @@
+"""build, promote, rollback, live and versions."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from feast_encodings.cli.output import json_option, print_json, print_table
+from feast_encodings.cli.repo import Repo
+
+if TYPE_CHECKING:
+    from feast_encodings.plugin import Version
+
+
+@click.command()
+@click.argument("view")
+@click.option(
+    "--cutoff",
+    type=datetime.fromisoformat,
+    metavar="TIME",
+    help="Use the labels before this ISO 8601 time (UTC if it has no zone). Default: now.",
+)
+@click.option("--promote", "also_promote", is_flag=True, help="Make the version live.")
+@json_option
+@click.pass_obj
+def build(
+    repo: Repo, view: str, cutoff: datetime | None, also_promote: bool, as_json: bool
+) -> None:
+    """Build a version of VIEW from its source."""
+    with repo.encodings() as encodings:
+        version = encodings.build(view, cutoff)
+        if also_promote:
+            encodings.promote(view, version.id)
+    _report(view, version, "is live" if also_promote else "is built", as_json)
+    if not as_json:
+        rows = version.rows
+        skipped = "".join(f"; skipped {count:,} ({why})" for why, count in rows.skipped.items())
+        click.echo(f"Read {rows.read:,} rows; used {rows.used:,}{skipped}.")
+
+
+@click.command()
+@click.argument("view")
+@click.argument("version")
+@json_option
+@click.pass_obj
+def promote(repo: Repo, view: str, version: str, as_json: bool) -> None:
+    """Make VERSION of VIEW live."""
+    with repo.encodings() as encodings:
+        promoted = encodings.promote(view, version)
+    _report(view, promoted, "is live", as_json)
+
+
+@click.command()
+@click.argument("view")
+@json_option
+@click.pass_obj
+def rollback(repo: Repo, view: str, as_json: bool) -> None:
+    """Return VIEW to the version that was live before."""
+    with repo.encodings() as encodings:
+        version = encodings.rollback(view)
+    _report(view, version, "is live again", as_json)
+
+
+@click.command()
+@click.argument("view")
+@json_option
+@click.pass_obj
+def live(repo: Repo, view: str, as_json: bool) -> None:
+    """Show which version of VIEW is live."""
+    with repo.encodings() as encodings:
+        version = encodings.live(view)
+    _report(view, version, "is live", as_json)
+
+
+@click.command()
+@click.argument("view")
+@json_option
+@click.pass_obj
+def versions(repo: Repo, view: str, as_json: bool) -> None:
+    """List the versions of VIEW, oldest first."""
+    with repo.encodings() as encodings:
+        found, current = encodings.versions(view), encodings.live(view)
+    if as_json:
+        print_json([{**v.model_dump(mode="json"), "live": v == current} for v in found])
+        return
+    print_table(
+        ["version", "live", "cutoff (UTC)", "labels", "built (UTC)", "fingerprint"],
+        (
+            [
+                v.id,
+                "live" if v == current else "",
+                f"{v.cutoff:%Y-%m-%d %H:%M:%S}",
+                f"{v.rows.used:,}",
+                f"{v.created_at:%Y-%m-%d %H:%M}",
+                v.fingerprint[:12],
+            ]
+            for v in found
+        ),
+    )
+
+
+def _report(view: str, version: "Version | None", state: str, as_json: bool) -> None:
+    if as_json:
+        print_json(version)
+    elif version is None:
+        click.echo(f"{view}: no version {state}.")
+    else:
+        click.echo(f"{view}: {version.id} {state}, with labels before {version.cutoff}.")
+
+
+COMMANDS = [build, promote, rollback, live, versions]

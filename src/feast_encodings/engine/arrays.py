@@ -1,0 +1,44 @@
+"""Array types and conversions that the engine shares."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
+
+
+def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Plain values in one piece, whether or not the column was dictionary-encoded."""
+    datatype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return contiguous(column.cast(pa.large_string() if is_text(datatype) else datatype))
+
+
+def coded(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Ints]:
+    """The distinct values, null among them, and each row's position in them."""
+    encoded = contiguous(column).dictionary_encode()
+    values = encoded.dictionary
+    if encoded.null_count:
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    return values, to_numpy(encoded.indices.fill_null(len(values) - 1))
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """Nulls become NaN."""
+    values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
+    return values
+
+
+def is_text(datatype: pa.DataType) -> bool:
+    return datatype in (pa.string(), pa.large_string(), pa.string_view())

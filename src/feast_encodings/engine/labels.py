@@ -1,0 +1,39 @@
+"""The labels of a source: all that any statistic needs, and nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from feast_encodings.engine.arrays import Ints, to_numpy
+from feast_encodings.engine.categories import Categories
+from feast_encodings.engine.kinds import Kind
+
+TIME = "__time"
+LABEL = "__label"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One row a label: TIME, LABEL, key columns as dictionaries, and the scheme's columns."""
+
+    table: pa.Table
+    kinds: Mapping[str, Kind]
+    _coded: dict[tuple[str, ...], tuple[Categories, Ints]] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        return int(self.table.num_rows)
+
+    @property
+    def times(self) -> Ints:
+        return to_numpy(self.table[TIME])
+
+    def coded(self, columns: tuple[str, ...]) -> tuple[Categories, Ints]:
+        """The categories of a key, and each label's code."""
+        if columns not in self._coded:
+            self._coded[columns] = Categories.of(self.table.select(columns))
+        return self._coded[columns]
+
+    def before(self, cutoff: int) -> "Labels":
+        visible = self.times < cutoff
+        return self if visible.all() else Labels(self.table.filter(visible), self.kinds)

@@ -1,0 +1,93 @@
+"""`Kind.canonical` for whole columns: vectorized where the types allow, by value elsewhere."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feast_encodings.engine.arrays import Column, Ints, coded, decoded, to_numpy
+from feast_encodings.engine.kinds import EXACT_FLOATS, NO_MATCH, Kind, rounded_id
+from feast_encodings.errors import RequestError
+
+ABSENT = -1
+
+
+def stored_form(column: pa.Array | pa.ChunkedArray, kind: Kind) -> pa.Array:
+    """A source column in the canonical form of its own kind."""
+    values = decoded(column)
+    if kind is Kind.UUID or (kind is Kind.FLOAT and pa.types.is_decimal(values.type)):
+        return pa.array(map(kind.canonical, values.to_pylist()), kind.datatype)
+    values = values.cast(kind.datatype)
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))
+    return values
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A column of values to look up. Row i holds `values[rows[i]]`, or nothing that can match."""
+
+    values: pa.Array
+    rows: Ints | None = None
+
+    @classmethod
+    def of(cls, name: str, column: Column, kind: Kind) -> "Wanted":
+        try:
+            return cls._convert(column, kind)
+        except RequestError as error:
+            raise RequestError(f"in column '{name}', {error}") from None
+
+    @classmethod
+    def _convert(cls, column: Column, kind: Kind) -> "Wanted":
+        if isinstance(column, pd.Series):
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                categories = pd.Series(column.cat.categories)
+                return cls._convert(categories, kind)._repeated(column.cat.codes.to_numpy())
+            try:
+                text = pa.large_string() if column.dtype == object else None
+                column = pa.array(column, text, from_pandas=True)
+            except (pa.ArrowException, UnicodeError):
+                return cls._by_value(column, kind)
+        values = decoded(column)
+        if pa.types.is_nested(values.type):
+            return cls._by_value(values.to_pylist(), kind)
+        own = Kind.of("", values.type)
+        if own is kind:
+            return cls(stored_form(values, kind))
+        if own is Kind.FLOAT and kind is Kind.INTEGER:
+            return cls._whole_floats(to_numpy(stored_form(values, own)))
+        distinct, indices = coded(stored_form(values, own))
+        return cls._by_value(distinct.to_pylist(), kind)._repeated(indices)
+
+    @classmethod
+    def _by_value(cls, values: Iterable[Any], kind: Kind) -> "Wanted":
+        canonical = [kind.canonical(value) for value in values]
+        matches = np.array([value is not NO_MATCH for value in canonical], bool)
+        kept = pa.array([value for value in canonical if value is not NO_MATCH], kind.datatype)
+        return cls(kept, np.where(matches, np.cumsum(matches) - 1, ABSENT))
+
+    @classmethod
+    def _whole_floats(cls, floats: np.ndarray[Any, Any]) -> "Wanted":
+        size = np.abs(floats)
+        if (rounded := (size >= EXACT_FLOATS) & (size <= 2.0**64)).any():
+            raise rounded_id(float(floats[rounded][0]))
+        missing = np.isnan(floats)
+        whole = (floats == np.floor(floats)) & (size < EXACT_FLOATS)
+        values = pa.array(np.where(whole, floats, 0).astype(np.int64), mask=missing)
+        return cls(values, np.where(whole | missing, np.arange(len(floats)), ABSENT))
+
+    def _repeated(self, indices: Ints) -> "Wanted":
+        """These values by index, where -1 is a null."""
+        count = len(self.values)
+        rows = np.arange(count) if self.rows is None else self.rows
+        values = pa.concat_arrays([self.values, pa.nulls(1, self.values.type)])
+        return Wanted(values, np.append(rows, count)[indices])
+
+    def among(self, known: pa.Array) -> Ints:
+        """Each row's position in `known`, or ABSENT. A null finds a null."""
+        found = to_numpy(pc.index_in(self.values, known).fill_null(ABSENT))
+        return found if self.rows is None else np.append(found, ABSENT)[self.rows]

@@ -1,0 +1,28 @@
+"""Building SQL text. Users' names and values never enter it: the engine names its own columns."""
+
+from collections.abc import Mapping
+from textwrap import dedent, indent
+
+
+def chain(steps: Mapping[str, str]) -> str:
+    """One query from named steps. Each may read those before it, and the last is the result."""
+    *earlier, (_, last) = ((name, dedent(sql).strip()) for name, sql in steps.items())
+    named = ",\n".join(f"{name} AS (\n{indent(sql, '  ')}\n)" for name, sql in earlier)
+    return f"WITH {named}\n{last}" if earlier else last
+
+
+def select_list(columns: Mapping[str, str]) -> str:
+    return ", ".join(name if sql == name else f"{sql} AS {name}" for name, sql in columns.items())
+
+
+class Dialect:
+    """The few constructs that SQL engines spell differently. This one is DuckDB's."""
+
+    def floor_divide(self, value: str, divisor: int) -> str:
+        if divisor == 1:
+            return value
+        return f"(({value}) // {divisor} - CAST(({value}) % {divisor} < 0 AS BIGINT))"
+
+    def other_groups(self) -> str:
+        """The window frame of every row that is not tied with this one."""
+        return "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE GROUP"

@@ -1,0 +1,1 @@
+"""Build, promote, roll back and read a view's versions. Nothing here knows Feast."""

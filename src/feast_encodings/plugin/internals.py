@@ -1,0 +1,106 @@
+"""Every use of a private Feast name. tests/test_internals.py fails when Feast changes one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import click
+from feast import FeatureService, FeatureView, OnDemandFeatureView, RepoConfig, ValueType, utils
+from feast.infra.online_stores.online_store import OnlineStore
+from feast.infra.registry.base_registry import BaseRegistry
+from feast.online_response import OnlineResponse
+from feast.protos.feast.serving.ServingService_pb2 import GetOnlineFeaturesResponse
+
+Features: TypeAlias = list[str] | FeatureService
+ViewFeatures: TypeAlias = tuple[FeatureView, list[str]]
+
+
+def source_validation_skipped() -> bool:
+    """Whether this is `feast apply` or `feast plan` with --skip-source-validation."""
+    command = click.get_current_context(silent=True)
+    return bool(command and command.params.get("skip_source_validation"))
+
+
+def leave_unrecorded(registry: BaseRegistry, view: str) -> None:
+    """Stop Feast from recording the materialization of `view` that has just run.
+
+    Once it has, it marks the view MATERIALIZING in every later one, and refuses reads for as long
+    as that runs, or for good if it is killed. Our ledger is the record.
+    """
+    record: Callable[..., None] = registry.apply_materialization
+
+    def skip_once(feature_view: FeatureView, *args: Any, **options: Any) -> None:
+        if feature_view.name == view:
+            registry.apply_materialization = record  # type: ignore[method-assign]
+        else:
+            record(feature_view, *args, **options)
+
+    registry.apply_materialization = skip_once  # type: ignore[method-assign,assignment]
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """What Feast makes of an online request's features."""
+
+    refs: list[str]
+    on_demand: list[OnDemandFeatureView]
+    views: list[ViewFeatures]
+    request_data: set[str]
+    join_keys: dict[str, str]
+
+
+def resolve(
+    registry: BaseRegistry, project: str, features: Features, full_names: bool
+) -> Resolution:
+    context = utils._get_cached_request_context(registry, project, features, full_names)
+    refs, on_demand, join_keys, _, _, views, _, request_data, _ = context
+    return Resolution(refs, on_demand, views, request_data, join_keys)
+
+
+class StockRead:
+    """Feast's own online read, in steps, so that encodings can join in before on-demand views run.
+
+    Columns have full names throughout: with short ones Feast mixes up same-named inputs.
+    """
+
+    def __init__(
+        self,
+        store: OnlineStore,
+        config: RepoConfig,
+        registry: BaseRegistry,
+        project: str,
+        features: Features,
+        columns: Mapping[str, Sequence[Any]],
+        is_ordinary: Callable[[FeatureView], bool],
+        with_versions: bool,
+    ) -> None:
+        keys, views, key_names, self._on_demand, self._refs, _, response = (
+            utils._prepare_entities_to_read_from_online_store(
+                registry, project, features, columns, full_feature_names=True
+            )
+        )
+        ordinary = [pair for pair in views if is_ordinary(pair[0])]
+        store._check_versioned_read_support(ordinary)
+        self.response: GetOnlineFeaturesResponse = response
+        self.types: dict[str, ValueType] = store._build_feature_types(views)
+        self._store = store
+        self._arguments = (config, ordinary, keys, key_names, response, True, with_versions)
+
+    def read(self) -> None:
+        self._store._read_features_per_fv(*self._arguments)
+
+    async def read_async(self) -> None:
+        await self._store._read_features_per_fv_async(*self._arguments)
+
+    def transform(self) -> None:
+        if self._on_demand:
+            utils._augment_response_with_on_demand_transforms(
+                self.response, self._refs, self._on_demand, True, self.types
+            )
+
+
+class TypedResponse(OnlineResponse):
+    """An `OnlineResponse` whose subclass decides when to build `proto`."""
+
+    def __init__(self, types: dict[str, ValueType]) -> None:
+        self._feature_types = types

@@ -1,0 +1,253 @@
+"""The provider: it answers for encoding views, and hands everything else on untouched."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+from feast import Entity, FeatureView, OnDemandFeatureView, RepoConfig
+from feast.base_feature_view import BaseFeatureView
+from feast.infra.infra_object import Infra
+from feast.infra.offline_stores.offline_store import RetrievalJob
+from feast.infra.passthrough_provider import PassthroughProvider
+from feast.infra.registry.base_registry import BaseRegistry
+from feast.online_response import OnlineResponse
+from feast.protos.feast.core.Registry_pb2 import Registry as RegistryProto
+from feast.saved_dataset import SavedDataset
+from tqdm import tqdm
+
+from feast_encodings.errors import RequestError, about
+from feast_encodings.plugin import internals
+from feast_encodings.plugin.entity_frame import EntityFrame
+from feast_encodings.plugin.internals import Features
+from feast_encodings.plugin.online import EntityRows, OnlineRequest
+from feast_encodings.plugin.retrieval import EncodingJob
+from feast_encodings.plugin.source import EncodingSource, declaration_of
+from feast_encodings.plugin.workspace import Workspace
+
+
+class EncodingProvider(PassthroughProvider):
+    def __init__(self, config: RepoConfig) -> None:
+        super().__init__(config)
+        self.workspace = Workspace(config, lambda: self.online_store)
+        self._persisted_keys: dict[str, list[str]] = {}
+
+    def plan_infra(self, config: RepoConfig, desired_registry_proto: RegistryProto) -> Infra:
+        ordinary = RegistryProto()
+        ordinary.CopyFrom(desired_registry_proto)
+        for proto in list(ordinary.feature_views):
+            if proto.spec.batch_source.data_source_class_type.endswith(EncodingSource.__name__):
+                ordinary.feature_views.remove(proto)
+        return super().plan_infra(config, ordinary)
+
+    def update_infra(
+        self,
+        project: str,
+        tables_to_delete: Sequence[BaseFeatureView],
+        tables_to_keep: Sequence[BaseFeatureView],
+        entities_to_delete: Sequence[Entity],
+        entities_to_keep: Sequence[Entity],
+        partial: bool,
+    ) -> None:
+        self._withdraw(project, tables_to_delete)
+        delete, keep = self._stored(tables_to_delete), self._stored(tables_to_keep)
+        super().update_infra(project, delete, keep, entities_to_delete, entities_to_keep, partial)
+        for declaration in filter(None, map(declaration_of, tables_to_keep)):
+            if declaration.pin and self.online_store:
+                with about(declaration.view):
+                    self.workspace.open(declaration, project).materialize(datetime.now(UTC))
+
+    def teardown_infra(
+        self, project: str, tables: Sequence[FeatureView], entities: Sequence[Entity]
+    ) -> None:
+        self._withdraw(project, tables)
+        super().teardown_infra(project, self._stored(tables), entities)
+
+    def materialize_single_feature_view(
+        self,
+        config: RepoConfig,
+        feature_view: FeatureView | OnDemandFeatureView,
+        start_date: datetime,
+        end_date: datetime,
+        registry: BaseRegistry,
+        project: str,
+        tqdm_builder: Callable[[int], tqdm],
+        disable_event_timestamp: bool = False,
+    ) -> None:
+        if (declaration := declaration_of(feature_view)) is None:
+            return super().materialize_single_feature_view(
+                config,
+                feature_view,
+                start_date,
+                end_date,
+                registry,
+                project,
+                tqdm_builder,
+                disable_event_timestamp,
+            )
+        with about(declaration.view):
+            if declaration != declaration_of(registry.get_feature_view(declaration.view, project)):
+                raise RequestError(
+                    "--version names an earlier definition, which cannot be materialized. Use "
+                    "`feast-encodings promote` to serve an earlier version."
+                )
+            live = self.workspace.open(declaration, project).materialize(end_date)
+        print(f"{declaration.view}: {live.id} is live, with labels before {live.cutoff}.")
+        internals.leave_unrecorded(registry, declaration.view)
+
+    def get_historical_features(
+        self,
+        config: RepoConfig,
+        feature_views: list[FeatureView | OnDemandFeatureView],
+        feature_refs: list[str],
+        entity_df: pd.DataFrame | str | None,
+        registry: BaseRegistry,
+        project: str,
+        full_feature_names: bool,
+        **kwargs: Any,
+    ) -> RetrievalJob:
+        stock = super().get_historical_features
+        if not any(map(declaration_of, feature_views)):
+            return stock(
+                config,
+                feature_views,
+                feature_refs,
+                entity_df,
+                registry,
+                project,
+                full_feature_names,
+                **kwargs,
+            )
+        if not isinstance(entity_df, pd.DataFrame):
+            raise RequestError(
+                "encodings are computed for the rows that you name. Pass entity_df as a pandas "
+                "DataFrame, not as SQL or start_date and end_date."
+            )
+        if kwargs:
+            raise RequestError(
+                f"encodings cannot honour {', '.join(kwargs)}. Leave it out; to hide a label until "
+                "it was recorded, use Target(known_at=...)."
+            )
+
+        def retrieve(view: FeatureView, refs: list[str], rows: pd.DataFrame) -> RetrievalJob:
+            return stock(config, [view], refs, rows, registry, project, True)
+
+        return EncodingJob(
+            self.workspace,
+            project,
+            EntityFrame(entity_df.set_axis(pd.RangeIndex(len(entity_df)), copy=False)),
+            [ref.replace("@latest:", ":") for ref in feature_refs],
+            [view for view in feature_views if not isinstance(view, OnDemandFeatureView)],
+            OnDemandFeatureView.get_requested_odfvs(feature_refs, project, registry),
+            full_feature_names,
+            retrieve,
+            self._persisted_keys.__setitem__,
+        )
+
+    def retrieve_saved_dataset(self, config: RepoConfig, dataset: SavedDataset) -> RetrievalJob:
+        # Feast keeps only the columns that are an Entity's, and an encoding's keys are not.
+        path = getattr(dataset.storage.to_data_source(), "path", "")
+        dataset.join_keys = self._persisted_keys.pop(path, dataset.join_keys)
+        return super().retrieve_saved_dataset(config, dataset)
+
+    def get_online_features(
+        self,
+        config: RepoConfig,
+        features: Features,
+        entity_rows: EntityRows,
+        registry: BaseRegistry,
+        project: str,
+        full_feature_names: bool = False,
+        include_feature_view_version_metadata: bool = False,
+    ) -> OnlineResponse:
+        call = (
+            features,
+            entity_rows,
+            registry,
+            project,
+            full_feature_names,
+            include_feature_view_version_metadata,
+        )
+        request = self._online_request(*call)
+        return request.run() if request else super().get_online_features(config, *call)
+
+    async def get_online_features_async(
+        self,
+        config: RepoConfig,
+        features: Features,
+        entity_rows: EntityRows,
+        registry: BaseRegistry,
+        project: str,
+        full_feature_names: bool = False,
+        include_feature_view_version_metadata: bool = False,
+    ) -> OnlineResponse:
+        call = (
+            features,
+            entity_rows,
+            registry,
+            project,
+            full_feature_names,
+            include_feature_view_version_metadata,
+        )
+        request = self._online_request(*call)
+        return await (
+            request.run_async() if request else super().get_online_features_async(config, *call)
+        )
+
+    def ingest_df(self, feature_view: BaseFeatureView, *args: Any, **kwargs: Any) -> None:
+        _refuse_writes(feature_view)
+        super().ingest_df(feature_view, *args, **kwargs)
+
+    async def ingest_df_async(
+        self, feature_view: BaseFeatureView, *args: Any, **kwargs: Any
+    ) -> None:
+        _refuse_writes(feature_view)
+        await super().ingest_df_async(feature_view, *args, **kwargs)
+
+    def ingest_df_to_offline_store(self, feature_view: FeatureView, table: pa.Table) -> None:
+        _refuse_writes(feature_view)
+        super().ingest_df_to_offline_store(feature_view, table)
+
+    def _online_request(
+        self,
+        features: Features,
+        entity_rows: EntityRows,
+        registry: BaseRegistry,
+        project: str,
+        full_names: bool,
+        with_versions: bool,
+    ) -> OnlineRequest | None:
+        """None if the request has no encodings, or if a remote feature server will answer it."""
+        if self.repo_config.online_store.type == "remote":
+            return None
+        resolution = internals.resolve(registry, project, features, full_names)
+        if not any(declaration_of(view) for view, _ in resolution.views):
+            return None
+        return OnlineRequest(
+            self.workspace,
+            self.online_store,
+            registry,
+            project,
+            features,
+            resolution,
+            entity_rows,
+            full_names,
+            with_versions,
+        )
+
+    def _stored(self, views: Sequence[Any]) -> list[Any]:
+        """The views as the online store knows them."""
+        return [self.workspace.table(v.name).view if declaration_of(v) else v for v in views]
+
+    def _withdraw(self, project: str, views: Sequence[BaseFeatureView]) -> None:
+        for declaration in filter(None, map(declaration_of, views)):
+            self.workspace.publisher(declaration, project).withdraw()
+
+
+def _refuse_writes(view: BaseFeatureView) -> None:
+    if declaration_of(view):
+        raise RequestError(
+            f"'{view.name}' is an encoding view, whose values come only from its labels. Add rows "
+            "to its source, and materialize."
+        )

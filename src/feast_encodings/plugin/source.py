@@ -1,0 +1,97 @@
+"""The data source that carries a declaration, because FeatureView subclasses do not survive the
+registry. Registries name this class by its path, so it cannot move."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from feast import RepoConfig, ValueType
+from feast.base_feature_view import BaseFeatureView
+from feast.data_source import DataSource
+from feast.feature_view import DUMMY_ENTITY_ID
+from feast.infra.provider import Provider, get_provider
+from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
+
+from feast_encodings.errors import DefinitionError, about
+from feast_encodings.lifecycle.views import PinnedView
+from feast_encodings.plugin import internals
+from feast_encodings.plugin.declaration import Declaration
+from feast_encodings.plugin.workspace import Workspace
+
+PROVIDER_LINE = "provider: feast_encodings.EncodingProvider"
+
+
+class EncodingSource(DataSource):
+    def __init__(self, *, name: str, document: bytes) -> None:
+        super().__init__(name=name, timestamp_field="event_timestamp")
+        self.document = document
+
+    @classmethod
+    def of(cls, declaration: Declaration) -> "EncodingSource":
+        document = declaration.model_dump_json().encode()
+        return cls(name=f"{declaration.view}__encoding", document=document)
+
+    @cached_property
+    def declaration(self) -> Declaration:
+        return Declaration.parse(self.document, f"the registry's entry '{self.name}'")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, EncodingSource) and self.document == other.document
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def validate(self, config: RepoConfig) -> None:
+        workspace_of(get_provider(config), self.declaration.view)
+
+    def get_table_column_names_and_types(self, config: RepoConfig) -> Iterable[tuple[str, str]]:
+        """Feast's last call before it changes the registry, so this is where a view is checked."""
+        view = workspace_of(get_provider(config), self.declaration.view).open(
+            self.declaration, config.project
+        )
+        with about(view.name):
+            if isinstance(view, PinnedView):
+                encoding = view.live().definition
+            else:
+                encoding = view.recipe.encoding
+                if not internals.source_validation_skipped():
+                    with view.settings.database() as database:
+                        view.recipe.check(database)
+        return [(DUMMY_ENTITY_ID, "STRING"), *((f.name, "DOUBLE") for f in encoding.features)]
+
+    @staticmethod
+    def source_datatype_to_feast_value_type() -> Callable[[str], ValueType]:
+        return ValueType.__getitem__
+
+    def source_type(self) -> DataSourceProto.SourceType.ValueType:
+        return DataSourceProto.CUSTOM_SOURCE
+
+    @staticmethod
+    def from_proto(data_source: DataSourceProto) -> "EncodingSource":
+        return EncodingSource(
+            name=data_source.name, document=data_source.custom_options.configuration
+        )
+
+    def _to_proto_impl(self) -> DataSourceProto:
+        return DataSourceProto(
+            name=self.name,
+            type=DataSourceProto.CUSTOM_SOURCE,
+            data_source_class_type=f"{__name__}.EncodingSource",
+            timestamp_field=self.timestamp_field,
+            custom_options=DataSourceProto.CustomSourceOptions(configuration=self.document),
+        )
+
+
+def declaration_of(view: BaseFeatureView) -> Declaration | None:
+    """None for an ordinary view."""
+    source = getattr(view, "batch_source", None)
+    return source.declaration if isinstance(source, EncodingSource) else None
+
+
+def workspace_of(provider: Provider, view: str) -> Workspace:
+    workspace = getattr(provider, "workspace", None)
+    if not isinstance(workspace, Workspace):
+        raise DefinitionError(
+            f"Encoding view '{view}' needs the plugin's provider. In feature_store.yaml, put this "
+            f"line in place of any other provider:\n\n{PROVIDER_LINE}\n"
+        )
+    return workspace

@@ -1,0 +1,1 @@
+"""The online table's layout: write a version, look keys up. Nothing here knows Feast."""

@@ -1,0 +1,57 @@
+"""Putting a version's values on a shelf."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+
+import numpy as np
+
+from feast_encodings.engine.arrays import to_numpy
+from feast_encodings.engine.final import ValueTable
+from feast_encodings.errors import VersionError
+from feast_encodings.serving.layout import OnlineTable, Pointer, bucket_of, cross, pack, token
+
+BUCKETS_IN_BATCH = 500
+
+
+def bucket_rows(pointer: Pointer, tables: Iterable[ValueTable]) -> Iterator[tuple[str, bytes]]:
+    """Every bucket is written, even an empty one, so that a missing row always means a loss."""
+    for number, (section, values) in enumerate(zip(pointer.sections, tables, strict=True)):
+        columns = [map(token, values.table[name].to_pylist()) for name in section.columns]
+        categories = np.array(list(map(cross, zip(*columns, strict=True))), object)
+        buckets = np.array([bucket_of(c, section.buckets) for c in categories], np.int64)
+        order = np.argsort(buckets, kind="stable")
+        bounds = np.searchsorted(buckets[order], np.arange(section.buckets + 1)).tolist()
+        ordered = categories[order].tolist()
+        matrix = np.column_stack([to_numpy(values.table[name]) for name in section.fallbacks])
+        matrix = matrix[order].astype("<f8", copy=False)
+        for bucket in range(section.buckets):
+            part = slice(bounds[bucket], bounds[bucket + 1])
+            content = pack(pointer.stamp, ordered[part], matrix[part].tobytes())
+            yield pointer.row_name(number, bucket), content
+
+
+def write_rows(
+    table: OnlineTable,
+    rows: Iterator[tuple[str, bytes]],
+    at: datetime,
+    before_batch: Callable[[int], None],
+) -> None:
+    """Write and read back. `before_batch` is told how many rows are done."""
+    done = 0
+    while batch := dict(islice(rows, BUCKETS_IN_BATCH)):
+        before_batch(done)
+        table.write(batch, at)
+        if table.read(list(batch)) != list(batch.values()):
+            raise VersionError(
+                "the online store did not keep what was written, so the live version stays. "
+                "Check its free memory and the clocks of the machines that write, then retry."
+            )
+        done += len(batch)
+
+
+def holds(table: OnlineTable, rows: Iterator[tuple[str, bytes]]) -> bool:
+    while batch := dict(islice(rows, BUCKETS_IN_BATCH)):
+        if table.read(list(batch)) != list(batch.values()):
+            return False
+    return True

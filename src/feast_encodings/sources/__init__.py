@@ -1,0 +1,1 @@
+"""Reading historical tables as Arrow. Nothing here knows Feast."""

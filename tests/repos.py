@@ -1,0 +1,134 @@
+"""Real Feast repos in temporary folders."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+from feast import FeatureStore, FileSource
+
+from feast_encodings import Encodings, EncodingView, Expanding, Target
+
+START = datetime(2020, 1, 1, tzinfo=UTC)
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+BIN = Path(sys.executable).parent
+
+
+def day(number):
+    return START + number * DAY
+
+
+class Repo:
+    def __init__(self, path, **config):
+        self.path = Path(path)
+        self.path.mkdir(exist_ok=True)
+        self.configure(**config)
+
+    def configure(self, **config):
+        defaults = {
+            "project": "shop",
+            "provider": "feast_encodings.EncodingProvider",
+            "registry": "data/registry.db",
+            "online_store": {"type": "sqlite", "path": "data/online.db"},
+            "entity_key_serialization_version": 3,
+        }
+        (self.path / "feature_store.yaml").write_text(yaml.safe_dump(defaults | config))
+        self.store = self.fresh_store()
+        self.encodings = Encodings(self.store)
+
+    def fresh_store(self):
+        return FeatureStore(repo_path=str(self.path))
+
+    def write(self, rows, name="events"):
+        """Rows without an event time get one a day from START, and ids from 0."""
+        table = pa.table(rows) if not isinstance(rows, pd.DataFrame) else pa.Table.from_pandas(rows)
+        if "event_timestamp" not in table.column_names:
+            table = table.append_column("event_timestamp", [list(map(day, range(len(table))))])
+        if "id" not in table.column_names:
+            table = table.append_column("id", [np.arange(len(table))])
+        pq.write_table(table, self.path / f"{name}.parquet")
+        return table.to_pandas()
+
+    def view(self, **options):
+        defaults = {
+            "name": "risk",
+            "source": FileSource(path="events.parquet", timestamp_field="event_timestamp"),
+            "keys": ["k"],
+            "target": Target("y", delay=timedelta(0)),
+            "scheme": Expanding(every=DAY),
+        }
+        return EncodingView(**defaults | options)
+
+    def apply(self, **options):
+        self.store.apply([view := self.view(**options)])
+        return view
+
+    def materialize(self, end=None):
+        self.store.materialize_incremental(end or day(1000))
+
+    def offline(self, rows, features, **options):
+        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows)
+        return self.store.get_historical_features(frame, refs(features), **options).to_df()
+
+    def online(self, rows, features, **options):
+        return self.store.get_online_features(refs(features), rows, **options).to_dict()
+
+    def run(self, command, *args, check=True, **options):
+        return run(BIN / command, *args, cwd=self.path, check=check, **options)
+
+
+def refs(features):
+    if hasattr(features, "features"):
+        return [f"{features.name}:{feature.name}" for feature in features.features]
+    return [features] if isinstance(features, str) else features
+
+
+def run(*command, check=True, env=None, **options):
+    result = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env=os.environ | (env or {}),
+        **options,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def floats(values):
+    return np.array([np.nan if value is None else value for value in values], float)
+
+
+def assert_close(actual, expected, message=""):
+    np.testing.assert_allclose(
+        floats(actual), floats(expected), rtol=1e-9, atol=1e-9, err_msg=message
+    )
+
+
+def assert_identical(actual, expected, message=""):
+    np.testing.assert_array_equal(floats(actual), floats(expected), err_msg=message)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for_port(port, process):
+    for _ in range(1200):
+        assert process.poll() is None, "the server stopped"
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.05)
+    raise TimeoutError(f"nothing listens on port {port}")

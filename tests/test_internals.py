@@ -1,0 +1,88 @@
+"""The private parts of Feast that plugin/internals.py leans on are as it expects."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+from feast import utils
+from feast.cli.cli import apply_total_command, plan_command
+from feast.feature_view import FeatureViewState
+from feast.infra.online_stores.online_store import OnlineStore
+
+import feast_encodings
+from feast_encodings.plugin import internals
+from repos import day
+
+READ = "self config grouped_refs join_key_values entity_name_to_join_key_map"
+READ += " online_features_response full_feature_names include_feature_view_version_metadata"
+
+
+@pytest.mark.parametrize(
+    ("function", "parameters"),
+    [
+        (utils._get_cached_request_context, "registry project features full_feature_names"),
+        (
+            utils._prepare_entities_to_read_from_online_store,
+            "registry project features entity_values full_feature_names native_entity_values",
+        ),
+        (
+            utils._augment_response_with_on_demand_transforms,
+            "online_features_response feature_refs requested_on_demand_feature_views "
+            "full_feature_names feature_types",
+        ),
+        (OnlineStore._read_features_per_fv, READ),
+        (OnlineStore._read_features_per_fv_async, READ),
+        (OnlineStore._check_versioned_read_support, "self grouped_refs"),
+        (OnlineStore._build_feature_types, "grouped_refs"),
+    ],
+)
+def test_signatures(function, parameters):
+    assert list(inspect.signature(function).parameters) == parameters.split()
+
+
+def test_the_request_context_has_its_parts_in_order(repo):
+    repo.write({"k": ["a"], "y": [1]})
+    repo.apply()
+    resolution = internals.resolve(repo.store.registry, "shop", ["risk:k_mean"], False)
+    assert resolution.refs == ["risk:k_mean"]
+    assert [(view.name, names) for view, names in resolution.views] == [("risk", ["k_mean"])]
+    assert (resolution.on_demand, resolution.request_data) == ([], set())
+    assert resolution.join_keys == {"__dummy": "__dummy_id"}
+
+
+@pytest.mark.parametrize("command", [apply_total_command, plan_command])
+def test_the_flag_that_skips_source_checks(command):
+    assert "skip_source_validation" in [parameter.name for parameter in command.params]
+
+
+def test_materializing_never_touches_the_registry(repo):
+    repo.write({"k": ["a"], "y": [1]})
+    repo.apply()
+    before = (repo.path / "data/registry.db").read_bytes()
+    repo.materialize(day(1))
+    repo.materialize(day(2))
+    assert (repo.path / "data/registry.db").read_bytes() == before
+    assert repo.store.get_feature_view("risk").state == FeatureViewState.STATE_UNSPECIFIED
+
+
+def test_imports_go_one_way():
+    layers = [
+        "errors",
+        "definitions",
+        "engine",
+        "sources",
+        "versions",
+        "serving",
+        "lifecycle",
+        "plugin",
+        "cli",
+    ]
+    root = Path(feast_encodings.__file__).parent
+    for rank, layer in enumerate(layers):
+        for path in (root / layer).rglob("*.py"):
+            text = path.read_text()
+            used = re.findall(r"^ *from feast_encodings\.(\w+)", text, re.MULTILINE)
+            assert set(used) <= set(layers[: rank + 1]), path
+            if rank < layers.index("plugin"):
+                assert not re.search(r"^ *(from|import) feast\b", text, re.MULTILINE), path
