@@ -111,8 +111,7 @@ def test_folds_are_even_and_depend_on_the_seed(repo):
 
 def test_the_hashes_behind_folds_never_change():
     def hashes(values):
-        with Database() as database:
-            return seeded(identities(pa.chunked_array([values]), database), 0).tolist()
+        return seeded(identities(pa.chunked_array([values]), Database()), 0).tolist()
 
     assert (
         hashes([0, 1, -1])

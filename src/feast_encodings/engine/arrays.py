@@ -31,7 +31,8 @@ def coded(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Ints]:
     values = encoded.dictionary
     if encoded.null_count:
         values = pa.concat_arrays([values, pa.nulls(1, values.type)])
-    return values, to_numpy(encoded.indices.fill_null(len(values) - 1))
+        return values, to_numpy(encoded.indices.cast(pa.int32()).fill_null(len(values) - 1))
+    return values, to_numpy(encoded.indices)
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
@@ -42,3 +43,8 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
 
 def is_text(datatype: pa.DataType) -> bool:
     return datatype in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def blocks(length: int, size: int = 1 << 17) -> list[slice]:
+    """Working block by block keeps temporaries in the cache, and off fresh pages."""
+    return [slice(start, start + size) for start in range(0, length, size)]

@@ -1,9 +1,9 @@
 """Runs SQL on Arrow tables in DuckDB."""
 
+import os
 import tempfile
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Self, TypeVar
+import uuid
+from functools import cache
 
 import duckdb
 import pyarrow as pa
@@ -11,34 +11,24 @@ import pyarrow as pa
 from feast_encodings.engine.sql import Dialect
 from feast_encodings.errors import DefinitionError, EncodingError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 
 class Database:
     """Each query has one thread, so that float sums repeat exactly; queries run side by side."""
 
     dialect = Dialect()
 
-    def __init__(self, memory_limit: str | None = None) -> None:
-        self._spill = tempfile.TemporaryDirectory(prefix="feast-encodings-")
+    def __init__(self, memory_limit: int | None = None) -> None:
+        spill = os.path.join(tempfile.gettempdir(), f"feast-encodings-{uuid.uuid4().hex}")
         self._connection = duckdb.connect(
             config={
                 "threads": 1,
-                "temp_directory": self._spill.name,
+                "temp_directory": spill,
                 "autoinstall_known_extensions": False,
                 "python_enable_replacements": False,
-                **({"memory_limit": memory_limit} if memory_limit else {}),
+                **({"memory_limit": f"{memory_limit}B"} if memory_limit else {}),
             }
         )
         self._connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._connection.close()
-        self._spill.cleanup()
 
     def query(self, sql: str, **tables: pa.Table) -> pa.Table:
         with self._connection.cursor() as cursor:
@@ -64,7 +54,11 @@ class Database:
             ) from None
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """DuckDB, Arrow and NumPy release the interpreter lock, so threads use every core."""
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return list(pool.map(work, items))
+@cache
+def _shared(memory_limit: int | None, process: int) -> Database:
+    return Database(memory_limit)
+
+
+def shared_database(memory_limit: int | None = None) -> Database:
+    """One for each process: opening one takes longer than a small query."""
+    return _shared(memory_limit, os.getpid())

@@ -1,7 +1,8 @@
 """The one path from labels to values, for every scheme and for the online table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,19 +12,25 @@ from feast_encodings.definitions.evidence import Measure, Scope
 from feast_encodings.definitions.keys import Key
 from feast_encodings.engine import lookup
 from feast_encodings.engine.arrays import Floats, Ints, contiguous, to_numpy
-from feast_encodings.engine.database import Database, in_parallel
+from feast_encodings.engine.database import Database
 from feast_encodings.engine.formulas import Formulas
 from feast_encodings.engine.labels import LABEL, Labels
 from feast_encodings.engine.matching import ABSENT
-from feast_encodings.engine.state import state_query
+from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.engine.readers import Grid, Readers, Selection, shards
+from feast_encodings.engine.state import StateQuery
 from feast_encodings.engine.visibility import AtCutoff, OtherFolds, Timeline, Visibility
 
-Seen = dict[Measure | None, pa.Array]
+#: About as many labels as can be sorted within a core's cache.
+LABELS_IN_SHARD = 200_000
+
+State = tuple[pa.Table, Sequence[Measure]]
+Task = Callable[[], None]
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """`positions` holds each label's time or fold; a reader's position is its cutoff or fold."""
+    """`positions` holds each label's time or fold."""
 
     labels: Labels
     positions: Ints
@@ -31,61 +38,112 @@ class Encoder:
     database: Database
 
     def encode(
-        self, features: Sequence[Feature], readers: Callable[[Key], tuple[Ints, Ints]]
+        self, features: Sequence[Feature], readers_of: Callable[[Key], Readers]
     ) -> dict[str, Floats]:
-        """`readers` gives the codes and the positions of the rows to encode for a key."""
-        keys = {
-            feature.key: Formulas([f for f in features if f.key == feature.key])
-            for feature in features
-        }
-        overall: dict[Scope, list[Measure]] = {}
-        for formulas in keys.values():
-            for scope, measures in formulas.needs.items():
-                if scope.overall:
-                    overall[scope] = list(dict.fromkeys([*overall.get(scope, []), *measures]))
-        shared = dict(
-            zip(overall, in_parallel(lambda s: self._state(s, overall[s]), overall), strict=True)
-        )
+        keys = dict.fromkeys(feature.key for feature in features)
+        formulas = {key: Formulas([f for f in features if f.key == key]) for key in keys}
+        overall: dict[Scope, State] = {}
+        values: dict[str, Floats] = {}
 
-        def encode_key(key: Key) -> dict[str, Floats]:
-            formulas, (codes, positions) = keys[key], readers(key)
-            seen = {"cutoff": pa.array(positions)}
-            for scope, measures in formulas.needs.items():
-                if scope.overall:
-                    state, measures = shared[scope], overall[scope]
-                    rows = self._rows(state, scope, np.zeros(len(codes), np.int32), positions)
+        def measure_overall(scope: Scope) -> list[Task]:
+            needs = (m for each in formulas.values() for m in each.needs.get(scope, []))
+            overall[scope] = self._state(scope, list(dict.fromkeys(needs)), slice(None), None, 1)
+            return []
+
+        def plan(key: Key) -> list[Task]:
+            return self._tasks(key, formulas[key], readers_of(key), overall, values)
+
+        largest_first = sorted(keys, key=lambda key: -self.labels.size(key.columns))
+        scopes = dict.fromkeys(s for each in formulas.values() for s in each.needs if s.overall)
+        first = [partial(plan, key) for key in largest_first]
+        first += [partial(measure_overall, scope) for scope in scopes]
+        groups = sorted(filter(None, in_parallel(lambda step: step(), first)), key=len)
+        in_parallel(lambda task: task(), [task for group in groups for task in group])
+        return values
+
+    def _tasks(
+        self,
+        key: Key,
+        formulas: Formulas,
+        readers: Readers,
+        overall: dict[Scope, State],
+        values: dict[str, Floats],
+    ) -> list[Task]:
+        """One for each shard of the key's categories. Each fills in its rows of `values`."""
+        categories, codes = self.labels.coded(key.columns)
+        values.update({name: np.empty(len(readers.codes)) for name in formulas.names})
+        bits = self._shard_bits(len(categories))
+        count = (len(categories) >> bits) + 1
+
+        def encode_shard(labels: Selection, rows: Selection) -> None:
+            own = codes[labels] >> bits if bits else codes
+            states = {
+                scope: overall.get(scope) or self._state(scope, measures, labels, own, count)
+                for scope, measures in formulas.needs.items()
+            }
+            shard = readers.shard(rows, bits)
+            grid = Grid.over(shard, count)
+            found = self._finish(formulas, states, grid.readers if grid else shard)
+            for name, column in found.items():
+                if grid and not bits:
+                    grid.spread(column, shard, values[name])
                 else:
-                    state = self._state(scope, measures, self.labels.coded(key.columns)[1])
-                    rows = self._rows(state, scope, codes, positions)
-                taken = pa.array(rows, mask=rows == ABSENT)
-                for measure in formulas.needs[scope]:
-                    column = contiguous(state[f"m{measures.index(measure)}"])
-                    seen[formulas.column(scope, measure)] = column.take(taken)
-                if scope.horizon.half_life:
-                    seen[formulas.column(scope, None)] = contiguous(state["era"]).take(taken)
-            values = self.database.query(formulas.query, seen=pa.table(seen))
-            return dict(zip(formulas.names, map(to_numpy, values.columns), strict=True))
+                    values[name][rows] = column[grid.places(shard)] if grid else column
 
-        # The key with the most categories takes longest, so it starts first.
-        by_size = sorted(keys, key=lambda key: -len(self.labels.coded(key.columns)[0]))
-        return {n: v for values in in_parallel(encode_key, by_size) for n, v in values.items()}
+        parts = zip(shards(codes, bits), shards(readers.codes, bits), strict=True)
+        return [partial(encode_shard, *part) for part in parts]
 
-    def _state(self, scope: Scope, measures: list[Measure], codes: Ints | None = None) -> pa.Table:
+    @cached_property
+    def _slots(self) -> int:
+        if isinstance(self.visibility, AtCutoff) or not len(self.positions):
+            return 1
+        return (int(self.positions.max()) - int(self.positions.min())) // self.visibility.step + 1
+
+    def _shard_bits(self, categories: int) -> int:
+        """The labels alone decide, so that values do not depend on the readers or the machine."""
+        if categories * self._slots < len(self.labels) // 4:
+            return 0
+        return min((len(self.labels) // (2 * LABELS_IN_SHARD)).bit_length(), 8)
+
+    def _state(
+        self,
+        scope: Scope,
+        measures: list[Measure],
+        rows: Selection,
+        codes: Ints | None,
+        categories: int,
+    ) -> State:
         position = "fold" if isinstance(self.visibility, OtherFolds) else "time"
-        columns: Mapping[str, object] = {
-            position: self.positions,
-            "label": self.labels.table[LABEL],
-            **({} if codes is None else {"code": codes}),
-        }
-        query = state_query(scope, measures, self.visibility, self.database.dialect)
-        return self.database.query(query, labels=pa.table(columns))
+        label = to_numpy(self.labels.table[LABEL])
+        columns = {position: self.positions[rows], "label": label[rows]}
+        labels = pa.table(columns if codes is None else {**columns, "code": codes})
+        sparse = categories * self._slots > labels.num_rows // 2
+        query = StateQuery(scope, measures, self.visibility, self.database.dialect, sparse)
+        return self.database.query(query.sql, labels=labels), measures
 
-    def _rows(self, state: pa.Table, scope: Scope, codes: Ints, positions: Ints) -> Ints:
+    def _finish(
+        self, formulas: Formulas, states: dict[Scope, State], readers: Readers
+    ) -> dict[str, Floats]:
+        seen = {}
+        for scope, (state, measures) in states.items():
+            rows = self._rows(state, scope, readers)
+            taken = pa.array(rows, mask=rows == ABSENT)
+            for measure in formulas.needs[scope]:
+                column = contiguous(state[f"m{measures.index(measure)}"])
+                seen[formulas.column(scope, measure)] = column.take(taken)
+            if scope.horizon.half_life:
+                seen[formulas.column(scope, None)] = contiguous(state["era"]).take(taken)
+                seen["cutoff"] = pa.array(readers.positions)
+        values = self.database.query(formulas.query, seen=pa.table(seen))
+        return dict(zip(formulas.names, map(to_numpy, values.columns), strict=True))
+
+    def _rows(self, state: pa.Table, scope: Scope, readers: Readers) -> Ints:
+        codes = np.zeros_like(readers.codes) if scope.overall else readers.codes
         match self.visibility:
-            case Timeline():
-                slots = positions // self.visibility.slot_width(scope.horizon)
+            case Timeline(step):
+                slots = readers.ticks * np.int64(step // self.visibility.slot_width(scope.horizon))
                 return lookup.latest(state, codes, slots)
             case OtherFolds():
-                return lookup.outside_fold(state, codes, positions)
+                return lookup.outside_fold(state, codes, readers.ticks)
             case AtCutoff():
-                return lookup.latest(state, codes, np.zeros(len(codes), np.int64))
+                return lookup.latest(state, codes, np.zeros_like(readers.ticks))

@@ -14,6 +14,8 @@ from feast_encodings.engine.database import Database
 from feast_encodings.engine.encoder import Encoder
 from feast_encodings.engine.labels import Labels
 from feast_encodings.engine.matching import ABSENT, Wanted
+from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.engine.readers import Readers
 from feast_encodings.engine.visibility import AtCutoff
 
 
@@ -34,17 +36,18 @@ def final_values(
     encoding: Encoding, labels: Labels, cutoff: int, database: Database
 ) -> list[ValueTable]:
     visible = labels.times < cutoff
+    everything = visible.all()
 
     def seen_codes(key: Key) -> Ints:
         categories, codes = labels.coded(key.columns)
         seen = np.zeros(len(categories), bool)
-        seen[codes[visible]] = True
+        seen[codes if everything else codes[visible]] = True
         return np.flatnonzero(seen)
 
-    seen = {key: seen_codes(key) for key in encoding.keys}
+    seen = dict(zip(encoding.keys, in_parallel(seen_codes, encoding.keys), strict=True))
 
-    def readers(key: Key) -> tuple[Ints, Ints]:
-        return np.append(seen[key], ABSENT), np.full(len(seen[key]) + 1, cutoff)
+    def readers(key: Key) -> Readers:
+        return Readers(np.append(seen[key], ABSENT), np.full(len(seen[key]) + 1, cutoff), 1)
 
     encoder = Encoder(labels, labels.times, AtCutoff(cutoff), database)
     values = encoder.encode(encoding.features, readers)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feast_encodings.definitions.schemes import KFold
-from feast_encodings.engine.arrays import Ints, coded, decoded, to_numpy
+from feast_encodings.engine.arrays import Ints, blocks, coded, decoded, to_numpy
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.labels import Labels
 
@@ -22,8 +22,11 @@ Hashes = NDArray[np.uint64]
 def folds(labels: Labels, scheme: KFold, database: Database) -> Ints:
     if scheme.fold_column:
         return coded(labels.table[scheme.fold_column])[1]
-    hashes = seeded(identities(labels.table[scheme.group or scheme.row_id], database), scheme.seed)
-    return (hashes % np.uint64(scheme.folds)).astype(np.int32)
+    ids = identities(labels.table[scheme.group or scheme.row_id], database)
+    fold = np.empty(len(ids), np.min_scalar_type(-scheme.folds))
+    for rows in blocks(len(ids)):
+        fold[rows] = seeded(ids[rows], scheme.seed) % np.uint64(scheme.folds)
+    return fold
 
 
 def identities(column: pa.ChunkedArray, database: Database) -> Hashes:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from feast_encodings.definitions.encoding import Feature
-from feast_encodings.definitions.evidence import Evidence, Measure, Scope
+from feast_encodings.definitions.evidence import ROWS, WEIGHT, Evidence, Measure, Scope
 from feast_encodings.engine.decay import Decay
 from feast_encodings.engine.sql import select_list
 
@@ -26,6 +26,8 @@ class Formulas:
         return f"s{list(self.needs).index(scope)}_{part}"
 
     def _resolve(self, scope: Scope, measure: Measure, decayed: bool) -> str:
+        if measure is WEIGHT and not scope.horizon.half_life:
+            measure = ROWS  # equal when every label weighs 1, and faster
         if measure not in self.needs.setdefault(scope, []):
             self.needs[scope].append(measure)
         state = self.column(scope, measure)

@@ -11,12 +11,15 @@ from feast_encodings.definitions.encoding import Encoding, Feature
 from feast_encodings.definitions.keys import Key
 from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.engine.arrays import Column, Floats, Ints, Mask, decoded
-from feast_encodings.engine.database import Database, in_parallel
+from feast_encodings.engine.database import Database
 from feast_encodings.engine.encoder import Encoder
 from feast_encodings.engine.final import ValueTable
 from feast_encodings.engine.folds import folds
+from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import Labels
 from feast_encodings.engine.matching import ABSENT, Wanted
+from feast_encodings.engine.parallel import in_parallel, together
+from feast_encodings.engine.readers import Readers
 from feast_encodings.engine.visibility import OtherFolds, Timeline
 
 
@@ -41,7 +44,8 @@ class History:
     """The labels that answer. When `frozen`, none from the final cutoff on is visible."""
 
     encoding: Encoding
-    labels: Labels
+    kinds: Mapping[str, Kind]
+    load_labels: Callable[[], Labels]
     final: Final | None = None
     frozen: bool = False
 
@@ -50,14 +54,22 @@ class History:
     ) -> dict[str, Floats]:
         scheme = self.encoding.scheme
         names = list(dict.fromkeys(column for f in features for column in f.key.columns))
-        wanted = {n: Wanted.of(n, rows.column(n, "a key"), self.labels.kinds[n]) for n in names}
-        if isinstance(scheme, Expanding):
-            encoder, positions, is_final = self._by_time(rows, scheme, database)
-        else:
-            encoder, positions, is_final = self._by_row_id(rows, scheme, database)
 
-        def readers(key: Key) -> tuple[Ints, Ints]:
-            return encoder.labels.coded(key.columns)[0].find(wanted), positions
+        def convert(name: str) -> Wanted:
+            return Wanted.of(name, rows.column(name, "a key"), self.kinds[name])
+
+        def place() -> tuple[Encoder, Ints, Mask]:
+            if isinstance(scheme, Expanding):
+                return self._by_time(rows, scheme, database)
+            return self._by_row_id(rows, scheme, database)
+
+        placed, converted = together(place, lambda: in_parallel(convert, names))
+        encoder, ticks, is_final = placed
+        wanted = dict(zip(names, converted, strict=True))
+
+        def readers(key: Key) -> Readers:
+            codes = encoder.labels.coded(key.columns)[0].find(wanted)
+            return Readers(codes, ticks, encoder.visibility.step)
 
         if self.final is None or not is_final.any():
             return encoder.encode(features, readers)
@@ -70,25 +82,27 @@ class History:
     def _by_time(
         self, rows: Rows, scheme: Expanding, database: Database
     ) -> tuple[Encoder, Ints, Mask]:
-        times = np.maximum(rows.times() - nanoseconds(scheme.lag), FIRST_INSTANT)
-        cutoffs = times - times % scheme.step
-        is_final = np.zeros(len(cutoffs), bool)
+        ticks = np.maximum(rows.times() - nanoseconds(scheme.lag), FIRST_INSTANT) // scheme.step
+        is_final = np.zeros(len(ticks), bool)
         if self.final:
-            is_final = cutoffs >= self.final.cutoff if self.frozen else cutoffs == self.final.cutoff
-        encoder = Encoder(self.labels, self.labels.times, Timeline(scheme.step), database)
-        return encoder, cutoffs, is_final
+            last = self.final.cutoff // scheme.step
+            is_final = ticks >= last if self.frozen else ticks == last
+        labels = self.load_labels()
+        encoder = Encoder(labels, labels.times, Timeline(scheme.step), database)
+        return encoder, ticks, is_final
 
     def _by_row_id(
         self, rows: Rows, scheme: Fitted, database: Database
     ) -> tuple[Encoder, Ints, Mask]:
-        labels = self.labels.before(self.final.cutoff) if self.final else self.labels
+        labels = self.load_labels()
+        labels = labels.before(self.final.cutoff) if self.final else labels
         ids = Wanted.of(
             scheme.row_id, rows.column(scheme.row_id, "row_id"), labels.kinds[scheme.row_id]
         )
         members = ids.among(decoded(labels.table[scheme.row_id]))
         fold = folds(labels, scheme, database)
-        encoder = Encoder(labels, fold, OtherFolds(), database)
-        return encoder, np.append(fold, ABSENT)[members], members == ABSENT
+        encoder = Encoder(labels, fold, OtherFolds(int(fold.max(initial=0)) + 1), database)
+        return encoder, np.append(fold, fold.dtype.type(0))[members], members == ABSENT
 
     @staticmethod
     def _final_values(

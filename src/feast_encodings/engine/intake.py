@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from datetime import timedelta
 from difflib import get_close_matches
 
 import numpy as np
@@ -13,10 +12,11 @@ from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, nanos
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.engine.arrays import Floats, Ints, Mask, coded, decoded, to_numpy
-from feast_encodings.engine.database import Database, in_parallel
+from feast_encodings.engine.database import Database
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import LABEL, TIME, Labels
-from feast_encodings.engine.matching import ABSENT, Wanted, stored_form
+from feast_encodings.engine.matching import ABSENT, Wanted, stored_form, stored_key
+from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.timestamps import read_times
 from feast_encodings.errors import DataError, DefinitionError
 
@@ -29,12 +29,12 @@ class Intake:
 
     encoding: Encoding
     event_time: str
+    schema: pa.Schema
     database: Database
 
-    def columns(self, schema: pa.Schema) -> list[str]:
-        """The columns to read. Raises if the source lacks one."""
-        needed = {**self.encoding.columns, self.event_time: "the source's timestamp_field"}
-        for column, role in needed.items():
+    def __post_init__(self) -> None:
+        schema = self.schema
+        for column, role in self._needed.items():
             if column not in schema.names:
                 similar = get_close_matches(column, schema.names, n=1)
                 hint = f"Did you mean '{similar[0]}'?" if similar else "Name one that it has."
@@ -42,9 +42,20 @@ class Intake:
                     f"the source has no column '{column}', which is {role}. {hint} "
                     f"Its columns are: {', '.join(schema.names)}."
                 )
-        # Reading a column too many is harmless, so `where` need not be parsed.
-        where = (self.encoding.where or "").lower().replace('""', '"')
-        return [name for name in schema.names if name in needed or name.lower() in where]
+
+    @property
+    def _needed(self) -> dict[str, str]:
+        return {**self.encoding.columns, self.event_time: "the source's timestamp_field"}
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns to read. One too many is harmless, so `where` need not be parsed."""
+        where, needed = (self.encoding.where or "").lower().replace('""', '"'), self._needed
+        return [name for name in self.schema.names if name in needed or name.lower() in where]
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {c: Kind.of(c, self.schema.field(c).type) for c in self.encoding.category_columns}
 
     def labels(self, rows: pa.Table) -> tuple[Labels, Counter[str]]:
         """The labels, and how many rows were skipped for each reason."""
@@ -60,18 +71,20 @@ class Intake:
             skipped[reason] = int((usable & ~present).sum())
             usable &= present
 
-        kinds = {c: Kind.of(c, rows[c].type) for c in self.encoding.category_columns}
+        kinds = self.kinds
         keys = {column for key in self.encoding.keys for column in key.columns}
-        table = rows.select(list(kinds))
-        table = table.append_column(TIME, pa.array(times)).append_column(LABEL, pa.array(values))
+        binary = ((values == 0) | (values == 1) | ~usable).all()
+        labels = (values == 1).view(np.int8) if binary else values
+        table = rows.select(list(kinds)).append_column(TIME, [times]).append_column(LABEL, [labels])
         if not usable.all():
             table = table.filter(usable)
 
         def store(name: str) -> pa.Array:
-            column = stored_form(table[name], kinds[name])
-            return column.dictionary_encode() if name in keys else column
+            return (stored_key if name in keys else stored_form)(table[name], kinds[name])
 
-        stored = dict(zip(kinds, in_parallel(store, kinds), strict=True))
+        largest_first = sorted(kinds, key=lambda name: -table[name].nbytes)
+        stored = dict(zip(largest_first, in_parallel(store, largest_first), strict=True))
+        stored = {name: stored[name] for name in kinds}
         return Labels(pa.table({**stored, TIME: table[TIME], LABEL: table[LABEL]}), kinds), +skipped
 
     def _values(self, rows: pa.Table) -> Floats:
@@ -107,10 +120,11 @@ class Intake:
         early = dated & (times <= FIRST_INSTANT)
         refuse(self.event_time, rows[self.event_time], early, "from before 1900", "Make them null")
         present = {"no event time": dated}
-        times += nanoseconds(target.delay or timedelta(0))
+        if target.delay:
+            times += nanoseconds(target.delay)
         if target.known_at:
             known, present["not known yet"] = read_times(target.known_at, rows[target.known_at])
-            times = np.maximum(times, known)
+            np.maximum(times, known, out=times)
         present["not known yet"] = present.get("not known yet", dated) & (times < LAST_INSTANT)
         return times, present
 

@@ -34,6 +34,10 @@ class Labels:
             self._coded[columns] = Categories.of(self.table.select(columns))
         return self._coded[columns]
 
+    def size(self, columns: tuple[str, ...]) -> int:
+        """Bytes: a rough guide to how long a key takes."""
+        return int(self.table.select(columns).nbytes)
+
     def before(self, cutoff: int) -> "Labels":
         visible = self.times < cutoff
         return self if visible.all() else Labels(self.table.filter(visible), self.kinds)

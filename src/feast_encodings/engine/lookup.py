@@ -50,6 +50,8 @@ def _count_up_to(ascending: Ints, wanted: Ints) -> Ints:
     if high - low < 4 * len(wanted):
         counts = np.cumsum(np.bincount(ascending - low))
         return counts[np.clip(wanted, np.int64(low), np.int64(high)) - low]
+    if len(ascending) < 1_000:
+        return np.searchsorted(ascending, wanted, side="right")
     order = np.argsort(wanted)
     found = np.empty(len(wanted), np.int64)
     found[order] = np.searchsorted(ascending, wanted[order], side="right")

@@ -1,6 +1,7 @@
 """`Kind.canonical` for whole columns: vectorized where the types allow, by value elsewhere."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from feast_encodings.engine.arrays import Column, Ints, coded, decoded, to_numpy
 from feast_encodings.engine.kinds import EXACT_FLOATS, NO_MATCH, Kind, rounded_id
@@ -25,6 +27,20 @@ def stored_form(column: pa.Array | pa.ChunkedArray, kind: Kind) -> pa.Array:
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))
     return values
+
+
+def stored_key(column: pa.ChunkedArray, kind: Kind) -> pa.DictionaryArray:
+    """The same, dictionary-encoded. Text is canonical as it is, and slow to copy."""
+    if kind is not Kind.TEXT or pa.types.is_null(column.type) or not len(column):
+        return stored_form(column, kind).dictionary_encode()
+    if pa.types.is_dictionary(column.type):
+        chunks = column.unify_dictionaries().chunks
+    else:
+        chunks = column.dictionary_encode().chunks
+    indices = pa.concat_arrays([chunk.indices for chunk in chunks]).cast(pa.int32())
+    return pa.DictionaryArray.from_arrays(
+        indices, chunks[-1].dictionary.cast(kind.datatype), safe=False
+    )
 
 
 @dataclass(frozen=True)
@@ -45,13 +61,12 @@ class Wanted:
     def _convert(cls, column: Column, kind: Kind) -> "Wanted":
         if isinstance(column, pd.Series):
             if isinstance(column.dtype, pd.CategoricalDtype):
-                categories = pd.Series(column.cat.categories)
-                return cls._convert(categories, kind)._repeated(column.cat.codes.to_numpy())
-            try:
-                text = pa.large_string() if column.dtype == object else None
-                column = pa.array(column, text, from_pandas=True)
-            except (pa.ArrowException, UnicodeError):
-                return cls._by_value(column, kind)
+                categories = pd.Series(np.append(column.cat.categories.astype(object), [None]))
+                codes = column.cat.codes.to_numpy() % np.int64(len(categories))  # -1 is the null
+                return cls._convert(categories, kind)._repeated(codes)
+            if column.dtype == object:
+                return cls._objects(column.to_numpy(), kind)
+            column = pa.array(column, from_pandas=True)
         values = decoded(column)
         if pa.types.is_nested(values.type):
             return cls._by_value(values.to_pylist(), kind)
@@ -62,6 +77,25 @@ class Wanted:
             return cls._whole_floats(to_numpy(stored_form(values, own)))
         distinct, indices = coded(stored_form(values, own))
         return cls._by_value(distinct.to_pylist(), kind)._repeated(indices)
+
+    @classmethod
+    def _objects(cls, objects: NDArray[np.object_], kind: Kind) -> "Wanted":
+        # Readers of Parquet and CSV make one string for each distinct value. Telling rows apart by
+        # address is then much faster than reading every string.
+        addresses = np.frombuffer(np.ascontiguousarray(objects).data, np.intp)
+        if len(np.unique(sample := addresses[:20_000])) < len(sample):
+            distinct, rows = coded(pa.array(addresses))
+            first = np.empty(len(distinct), np.int32)
+            first[rows] = np.arange(len(rows), dtype=np.int32)
+            return cls._distinct_objects(objects[first], kind)._repeated(rows)
+        return cls._distinct_objects(objects, kind)
+
+    @classmethod
+    def _distinct_objects(cls, objects: NDArray[np.object_], kind: Kind) -> "Wanted":
+        if kind is Kind.TEXT:
+            with suppress(pa.ArrowException, UnicodeError):
+                return cls(pa.array(objects, kind.datatype, from_pandas=True))
+        return cls._by_value(objects, kind)
 
     @classmethod
     def _by_value(cls, values: Iterable[Any], kind: Kind) -> "Wanted":
@@ -81,13 +115,12 @@ class Wanted:
         return cls(values, np.where(whole | missing, np.arange(len(floats)), ABSENT))
 
     def _repeated(self, indices: Ints) -> "Wanted":
-        """These values by index, where -1 is a null."""
-        count = len(self.values)
-        rows = np.arange(count) if self.rows is None else self.rows
-        values = pa.concat_arrays([self.values, pa.nulls(1, self.values.type)])
-        return Wanted(values, np.append(rows, count)[indices])
+        return Wanted(self.values, indices if self.rows is None else self.rows[indices])
 
     def among(self, known: pa.Array) -> Ints:
         """Each row's position in `known`, or ABSENT. A null finds a null."""
-        found = to_numpy(pc.index_in(self.values, known).fill_null(ABSENT))
-        return found if self.rows is None else np.append(found, ABSENT)[self.rows]
+        if self.values.equals(known):
+            found = np.arange(len(known), dtype=np.int32)
+        else:
+            found = to_numpy(pc.index_in(self.values, known).fill_null(ABSENT))
+        return found if self.rows is None else np.append(found, np.int32(ABSENT))[self.rows]

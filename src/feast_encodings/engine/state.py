@@ -1,6 +1,7 @@
 """The SQL that turns labels into state: what a reader of each category sees in each slot."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from feast_encodings.definitions.clock import LAST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import Measure, Scope
@@ -8,86 +9,138 @@ from feast_encodings.engine.decay import Decay
 from feast_encodings.engine.sql import Dialect, chain, select_list
 from feast_encodings.engine.visibility import NO_FOLD, AtCutoff, OtherFolds, Timeline, Visibility
 
+#: Up to here, one aggregate for each fold is faster than a window, which must sort.
+FEW_FOLDS = 12
 
-def state_query(
-    scope: Scope, measures: Sequence[Measure], visibility: Visibility, dialect: Dialect
-) -> str:
+
+@dataclass(frozen=True)
+class StateQuery:
     """Reads `labels`; gives `code`, `slot`, `era` under decay, and `m0`, `m1`... for the measures.
 
-    There is a row wherever a category's state changes.
+    There is a row wherever a category's state changes. `sparse` says that few labels share a
+    category and a slot, so that grouping them first would not pay.
     """
-    place = ["code", "era", "slot"] if scope.horizon.half_life else ["code", "slot"]
-    steps = _weighed(scope, visibility, dialect)
-    if isinstance(visibility, AtCutoff):
-        steps["cells"] = _cells(place, measures)
-        merged = {f"m{i}": f"m{i}" for i in range(len(measures))}
-        steps["state"] = f"SELECT {select_list(merged)}, {', '.join(place)}, native FROM cells"
-    else:
-        steps |= _framed(place, measures, visibility.frame(scope.horizon, dialect), visibility)
-    values = {f"m{i}": f"CAST(m{i} AS DOUBLE)" for i in range(len(measures))}
-    steps["result"] = f"SELECT {', '.join(place)}, {select_list(values)} FROM state WHERE native"
-    return chain(steps)
 
+    scope: Scope
+    measures: Sequence[Measure]
+    visibility: Visibility
+    dialect: Dialect
+    sparse: bool = False
 
-def _weighed(scope: Scope, visibility: Visibility, dialect: Dialect) -> dict[str, str]:
-    """Steps up to `weighed`: each label with its slot, weight and total."""
-    horizon = scope.horizon
-    code = "0" if scope.overall else "code"
-    position = "fold" if isinstance(visibility, OtherFolds) else "time"
-    known = f"SELECT {code} AS code, {position}, label, 1e0 AS weight, label AS total FROM labels"
-    if isinstance(visibility, AtCutoff):
-        known += f" WHERE {visibility.condition(horizon)}"
-    elif horizon.window:
-        # An empty label marks where each real one leaves the window.
-        window = nanoseconds(horizon.window)
-        known += f"""
+    @property
+    def sql(self) -> str:
+        steps = self._weighed()
+        match self.visibility:
+            case AtCutoff():
+                steps["state"] = self._cells()
+            case OtherFolds(count) if count <= FEW_FOLDS:
+                steps |= self._grouped() | self._fold_by_fold(count)
+            case OtherFolds():
+                steps |= self._grouped() | self._other_folds()
+            case Timeline():
+                frame = self.visibility.frame(self.scope.horizon)
+                steps |= self._grouped() | {"state": self._framed(self._rows, frame)}
+        values = {name: f"CAST({name} AS DOUBLE)" for name in self._names}
+        steps["result"] = f"SELECT {self._place}, {select_list(values)} FROM state WHERE native"
+        return chain(steps)
+
+    @property
+    def _names(self) -> list[str]:
+        return [f"m{i}" for i in range(len(self.measures))]
+
+    @property
+    def _partition(self) -> str:
+        return "code, era" if self.scope.horizon.half_life else "code"
+
+    @property
+    def _place(self) -> str:
+        return f"{self._partition}, slot"
+
+    @property
+    def _rows(self) -> str:
+        mergeable = all(measure.of_cells for measure in self.measures)
+        return "cells" if mergeable and not self.sparse else "weighed"
+
+    def _aggregates(self, rows: str, over: str = "", suffix: str = "") -> str:
+        """The measures of `weighed` labels, or of cells."""
+        return ", ".join(
+            f"{sql.format(cell=f'cell_{name}', over=over)} AS {name}{suffix}"
+            for name, measure in zip(self._names, self.measures, strict=True)
+            if (sql := measure.of_labels if rows == "weighed" else measure.of_cells)
+        )
+
+    def _weighed(self) -> dict[str, str]:
+        """Each label with its slot, weight and total."""
+        horizon, visibility = self.scope.horizon, self.visibility
+        code = "0" if self.scope.overall else "code"
+        position = "fold" if isinstance(visibility, OtherFolds) else "time"
+        known = f"""
+            SELECT {code} AS code, {position}, CAST(label AS DOUBLE) AS label,
+                   1e0 AS weight, CAST(label AS DOUBLE) AS total
+            FROM labels"""
+        if isinstance(visibility, AtCutoff):
+            known += f" WHERE {visibility.condition(horizon)}"
+        elif horizon.window:
+            # An empty label marks where each real one leaves the window.
+            window = nanoseconds(horizon.window)
+            known += f"""
             UNION ALL
-            SELECT {code}, time + {window}, NULL, NULL, NULL FROM labels
-            WHERE time < {LAST_INSTANT - window}"""
-    slot = f"CAST({visibility.slot(horizon, dialect)} AS BIGINT) AS slot"
-    if not horizon.half_life:
-        weighed = f"SELECT code, {slot}, label, weight, total, true AS native FROM known"
-        return {"known": known, "weighed": weighed}
-    return {
-        "known": known,
-        "eras": Decay(horizon.half_life).eras("known", dialect),
-        "weighed": f"""
-            SELECT code, era, {slot}, label,
-                   weight * growth AS weight, total * growth AS total, native
-            FROM eras""",
-    }
+            SELECT {code}, time + {window}, NULL, NULL, NULL
+            FROM labels WHERE time < {LAST_INSTANT - window}"""
+        slot = f"{visibility.slot(horizon, self.dialect)} AS slot"
+        if not horizon.half_life:
+            weighed = f"SELECT code, {slot}, label, weight, total, true AS native FROM known"
+            return {"known": known, "weighed": weighed}
+        return {
+            "known": known,
+            "eras": Decay(horizon.half_life).eras("known", self.dialect),
+            "weighed": f"""
+                SELECT code, era, {slot}, label,
+                       weight * growth AS weight, total * growth AS total, native
+                FROM eras""",
+        }
 
+    def _cells(self) -> str:
+        """The labels of each category and slot as one row."""
+        native = "bool_or(native)" if self.scope.horizon.half_life else "true"
+        return f"""
+            SELECT {self._place}, {self._aggregates("weighed")}, {native} AS native
+            FROM weighed GROUP BY {self._place}"""
 
-def _cells(place: list[str], measures: Sequence[Measure]) -> str:
-    """The labels of each category and slot as one row."""
-    values = {f"m{i}": measure.of_labels.format(over="") for i, measure in enumerate(measures)}
-    native = "bool_or(native)" if "era" in place else "true"
-    return f"""
-        SELECT {", ".join(place)}, {select_list(values)}, {native} AS native
-        FROM weighed GROUP BY {", ".join(place)}"""
+    def _grouped(self) -> dict[str, str]:
+        if self._rows == "weighed":
+            return {}
+        renamed = select_list({f"cell_{name}": name for name in self._names})
+        return {
+            "grouped": self._cells(),
+            "cells": f"SELECT {self._place}, {renamed}, native FROM grouped",
+        }
 
+    def _framed(self, rows: str, frame: str) -> str:
+        return f"""
+            SELECT {self._place}, {self._aggregates(self._rows, " OVER seen")}, native
+            FROM {rows}
+            WINDOW seen AS (PARTITION BY {self._partition} ORDER BY slot {frame})"""
 
-def _framed(
-    place: list[str], measures: Sequence[Measure], frame: str, visibility: Timeline | OtherFolds
-) -> dict[str, str]:
-    """Steps up to `state`: the measures over each slot's frame."""
-    steps, rows = {}, "weighed"
-    templates = [measure.of_labels for measure in measures]
-    if all(merges := [measure.of_cells or "" for measure in measures]):
-        steps["cells"], rows, templates = _cells(place, measures), "cells", merges
-    if isinstance(visibility, OtherFolds):
+    def _other_folds(self) -> dict[str, str]:
         # An empty fold stands for every fold in which the category has no label.
-        steps["with_empty_fold"] = f"""
-            SELECT * FROM {rows}
+        padded = f"""
+            SELECT * FROM {self._rows}
             UNION ALL BY NAME
-            SELECT DISTINCT code, {NO_FOLD} AS slot, true AS native FROM {rows}"""
-        rows = "with_empty_fold"
-    values = {
-        f"m{i}": sql.format(cell=f"{rows}.m{i}", over=" OVER seen")
-        for i, sql in enumerate(templates)
-    }
-    steps["state"] = f"""
-        SELECT {", ".join(place)}, {select_list(values)}, native
-        FROM {rows}
-        WINDOW seen AS (PARTITION BY {", ".join(place[:-1])} ORDER BY slot {frame})"""
-    return steps
+            SELECT DISTINCT code, {NO_FOLD} AS slot, true AS native FROM {self._rows}"""
+        return {"padded": padded, "state": self._framed("padded", self.dialect.other_groups())}
+
+    def _fold_by_fold(self, count: int) -> dict[str, str]:
+        outside = ",\n".join(
+            self._aggregates(self._rows, f" FILTER (WHERE slot <> {fold})", f"_{fold}")
+            for fold in range(count)
+        )
+        each = [
+            f"SELECT code, {fold} AS slot, {select_list({n: f'{n}_{fold}' for n in self._names})},"
+            " true AS native FROM outside"
+            for fold in range(count)
+        ]
+        return {
+            "outside": f"SELECT code,\n{outside}\nFROM {self._rows} GROUP BY code",
+            "state": "\nUNION ALL\n".join(each),
+        }

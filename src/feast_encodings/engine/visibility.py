@@ -1,8 +1,8 @@
 """The three ways in which labels become visible to readers.
 
-A label falls in a numbered *slot*, and so does a reader. A window frame over a category's slots
-then holds just the labels that a reader there may see. Nothing is ever subtracted, so a hidden
-label cannot leave a trace, not even a rounding error.
+A label falls in a numbered *slot*, and so does a reader. The reader's state is an aggregate of
+just the slots that it may see. Nothing is ever subtracted, so a hidden label cannot leave a trace,
+not even a rounding error.
 """
 
 import math
@@ -28,7 +28,7 @@ class Timeline:
     def slot(self, horizon: Horizon, dialect: Dialect) -> str:
         return f"{dialect.floor_divide('time', self.slot_width(horizon))} + 1"
 
-    def frame(self, horizon: Horizon, dialect: Dialect) -> str:
+    def frame(self, horizon: Horizon) -> str:
         if not horizon.window:
             return "RANGE BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
         slots = nanoseconds(horizon.window) // self.slot_width(horizon)
@@ -37,29 +37,29 @@ class Timeline:
 
 @dataclass(frozen=True)
 class OtherFolds:
-    """A reader sees the labels whose `fold` is not its own."""
+    """A reader sees the labels whose `fold`, one of `count` from 0, is not its own."""
+
+    count: int
+    step = 1
 
     def slot(self, horizon: Horizon, dialect: Dialect) -> str:
         return "fold"
 
-    def frame(self, horizon: Horizon, dialect: Dialect) -> str:
-        return dialect.other_groups()
-
 
 @dataclass(frozen=True)
 class AtCutoff:
-    """Every reader sees the labels whose `time` is before one cutoff: no frame is needed."""
+    """Every reader sees the labels whose `time` is before one cutoff."""
 
     cutoff: int
+    step = 1
 
     def slot(self, horizon: Horizon, dialect: Dialect) -> str:
         return "0"
 
     def condition(self, horizon: Horizon) -> str:
-        since = (
-            f" AND time >= {self.cutoff - nanoseconds(horizon.window)}" if horizon.window else ""
-        )
-        return f"time < {self.cutoff}{since}"
+        if horizon.window:
+            return f"time < {self.cutoff} AND time >= {self.cutoff - nanoseconds(horizon.window)}"
+        return f"time < {self.cutoff}"
 
 
 Visibility = Timeline | OtherFolds | AtCutoff

@@ -13,15 +13,16 @@ from feast_encodings.definitions.clock import FIRST_INSTANT, as_utc, instant, na
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.engine import folds
-from feast_encodings.engine.database import Database, in_parallel
+from feast_encodings.engine.database import Database
 from feast_encodings.engine.final import final_values
 from feast_encodings.engine.intake import Intake, check_row_ids
 from feast_encodings.engine.labels import Labels
+from feast_encodings.engine.parallel import in_parallel, together
 from feast_encodings.errors import RequestError
 from feast_encodings.lifecycle.progress import Progress
 from feast_encodings.sources.source import Source
 from feast_encodings.versions.archive import Archive
-from feast_encodings.versions.manifest import RowCounts, SourceIdentity, Version
+from feast_encodings.versions.manifest import RowCounts, SourceIdentity, StoredValues, Version
 
 # A `where` that may mention one of these can pick other rows from the same files.
 _VOLATILE = re.compile(
@@ -36,18 +37,18 @@ class Recipe:
 
     def check(self, database: Database) -> None:
         """Raise now what a build would raise later, as far as it can be known cheaply."""
-        intake, schema = (
-            Intake(self.encoding, self.source.event_time, database),
-            self.source.schema(),
-        )
-        intake.labels(pa.schema(map(schema.field, intake.columns(schema))).empty_table())
+        intake = self.intake(database)
+        intake.labels(pa.schema(map(intake.schema.field, intake.columns)).empty_table())
         if not isinstance(self.encoding.scheme, Expanding):
             # Only the rows can show duplicate ids; the key columns need not be read for that.
             Recipe(self.encoding.model_copy(update={"keys": ()}), self.source).read(database)
 
+    def intake(self, database: Database) -> Intake:
+        return Intake(self.encoding, self.source.event_time, self.source.schema(), database)
+
     def read(self, database: Database) -> tuple[Labels, Counter[str]]:
-        intake = Intake(self.encoding, self.source.event_time, database)
-        labels, skipped = intake.labels(self.source.read(intake.columns(self.source.schema())))
+        intake = self.intake(database)
+        labels, skipped = intake.labels(self.source.read(intake.columns))
         check_row_ids(labels, self.encoding.scheme)
         return labels, skipped
 
@@ -78,12 +79,15 @@ class Recipe:
     ) -> Version:
         """Write a version's tables. It exists once the archive commits its manifest."""
         progress("Reading labels", 0, None)
-        source = SourceIdentity(name=self.source.name, fingerprint=self.fingerprint())
-        labels, skipped = self.read(database)
+        read, fingerprint = together(lambda: self.read(database), self.fingerprint)
+        labels, skipped = read
         progress(f"Computing statistics of {len(labels):,} labels", 0, None)
-        tables = final_values(self.encoding, labels, nanoseconds(cutoff), database)
-        progress("Writing tables", 0, None)
-        stored = archive.put_labels(labels)
+
+        def values() -> list[StoredValues]:
+            tables = final_values(self.encoding, labels, nanoseconds(cutoff), database)
+            return in_parallel(archive.put_values, tables)
+
+        stored_values, stored = together(values, lambda: archive.put_labels(labels))
         used = int((labels.times < nanoseconds(cutoff)).sum())
         identity = [self.encoding.model_dump_json(), cutoff.isoformat(), [t.sha256 for t in stored]]
         return Version(
@@ -93,7 +97,7 @@ class Recipe:
             fingerprint=hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
             created_at=datetime.now(UTC),
             definition=self.encoding,
-            source=source,
+            source=SourceIdentity(name=self.source.name, fingerprint=fingerprint),
             rows=RowCounts(
                 read=len(labels) + skipped.total(),
                 used=used,
@@ -102,5 +106,5 @@ class Recipe:
             kinds=dict(labels.kinds),
             hash_algorithm=folds.ALGORITHM,
             labels=tuple(stored),
-            values=tuple(in_parallel(archive.put_values, tables)),
+            values=tuple(stored_values),
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import ByteSize, Field
 
 from feast_encodings.definitions.model import Model, Name
-from feast_encodings.engine.database import Database
+from feast_encodings.engine.database import Database, shared_database
 from feast_encodings.versions.folder import Folder
 
 
@@ -24,4 +24,4 @@ class Settings(Model):
         return Folder.at(self.path if "://" in self.path else str(repo / self.path))
 
     def database(self) -> Database:
-        return Database(f"{int(self.memory_limit)}B" if self.memory_limit else None)
+        return shared_database(self.memory_limit and int(self.memory_limit))

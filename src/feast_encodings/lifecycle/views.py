@@ -26,8 +26,7 @@ class View:
 
     def _encode(self, history: History, rows: Rows, names: Sequence[str]) -> dict[str, Floats]:
         features = [feature for feature in history.encoding.features if feature.name in names]
-        with self.settings.database() as database:
-            return history.encode(rows, features, database)
+        return history.encode(rows, features, self.settings.database())
 
     def _history(self, version: Version, names: Sequence[str], *, frozen: bool) -> History:
         archive, definition = self.publisher.archive, version.definition
@@ -38,7 +37,7 @@ class View:
             return archive.values(version.values[definition.keys.index(key)])
 
         final = Final(nanoseconds(version.cutoff), table)
-        return History(definition, archive.labels(version), final, frozen)
+        return History(definition, version.kinds, lambda: archive.labels(version), final, frozen)
 
 
 @dataclass(frozen=True)
@@ -96,15 +95,14 @@ class LiveView(View):
         if live and self.recipe.gave(live):
             history = self._history(live, names, frozen=False)
         else:
-            with self.settings.database() as database:
-                history = History(encoding, self.recipe.read(database)[0])
+            database = self.settings.database()
+            kinds = self.recipe.intake(database).kinds
+            history = History(encoding, kinds, lambda: self.recipe.read(database)[0])
         return self._encode(history, rows, names), None
 
     def _draft(self, cutoff: datetime) -> Version:
-        with self.settings.database() as database:
-            return self.recipe.draft(
-                self.publisher.archive, cutoff, database, self.publisher.progress
-            )
+        archive, progress = self.publisher.archive, self.publisher.progress
+        return self.recipe.draft(archive, cutoff, self.settings.database(), progress)
 
     def _commit(self, draft: Version, *, until_now: bool) -> Version:
         """A fitted scheme ignores time, so "now" is no new version unless it has new labels."""

@@ -39,7 +39,7 @@ class EncodingJob(RetrievalJob):
     on_persist: Callable[[str, list[str]], None]
 
     def __post_init__(self) -> None:
-        self._computed: tuple[dict[str, Any], dict[str, str | None]] | None = None
+        self._versions: dict[str, str | None] = {}
         names = {column_name(ref, self.full_names) for ref in self.refs}
         if taken := sorted(names & set(self.entities.frame.columns)):
             raise RequestError(
@@ -49,8 +49,10 @@ class EncodingJob(RetrievalJob):
 
     @property
     def encoding_versions(self) -> dict[str, str | None]:
-        """The version that answered for each encoding view; None where its source did."""
-        return self._result[1]
+        """The version behind the last export, for each encoding view; None where its source was."""
+        if not self._versions:
+            self._compute()
+        return self._versions
 
     @property
     def full_feature_names(self) -> bool:
@@ -77,8 +79,17 @@ class EncodingJob(RetrievalJob):
         return self._to_df_internal(timeout)
 
     def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
-        features = pd.DataFrame(self._features(timeout), copy=False)
-        return pd.concat([self.entities.frame, features], axis=1)
+        # Feast has copied the user's frame already, and copying strings again is slow.
+        columns = [column for _, column in self.entities.frame.items()]
+        columns += [
+            pd.Series(values, name=name, copy=False)
+            for name, values in self._features(timeout).items()
+        ]
+        frame = pd.DataFrame(
+            dict(enumerate(columns)), copy=not self.workspace.config.coerce_tz_aware
+        )
+        frame.columns = [column.name for column in columns]
+        return frame
 
     def _to_arrow_internal(self, timeout: int | None = None) -> pa.Table:
         table = pa.Table.from_pandas(self.entities.frame, preserve_index=False)
@@ -116,10 +127,10 @@ class EncodingJob(RetrievalJob):
 
     def _features(self, timeout: int | None) -> dict[str, Any]:
         if timeout is None:
-            return self._result[0]
+            return self._compute()
         worker = ThreadPoolExecutor(1)
         try:
-            return worker.submit(lambda: self._result[0]).result(timeout)
+            return worker.submit(self._compute).result(timeout)
         except TimeoutError:
             raise EncodingError(
                 f"the retrieval took over {timeout} s. Raise the timeout."
@@ -127,13 +138,7 @@ class EncodingJob(RetrievalJob):
         finally:
             worker.shutdown(wait=False)
 
-    @property
-    def _result(self) -> tuple[dict[str, Any], dict[str, str | None]]:
-        """Computed once, so that every export of a job has the same values."""
-        self._computed = self._computed or self._compute()
-        return self._computed
-
-    def _compute(self) -> tuple[dict[str, Any], dict[str, str | None]]:
+    def _compute(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
         versions = {}
         for view in self.views:
@@ -157,7 +162,8 @@ class EncodingJob(RetrievalJob):
         for ref in self.refs:
             # Feast lists the inputs of on-demand views last, so a requested feature keeps its name.
             features.setdefault(column_name(ref, self.full_names), found[column_name(ref, True)])
-        return features, versions
+        self._versions = versions
+        return features
 
     def _transform(self, view: OnDemandFeatureView, found: dict[str, Any]) -> dict[str, Any]:
         sources = view.source_feature_view_projections.values()

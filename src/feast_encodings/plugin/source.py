@@ -54,8 +54,7 @@ class EncodingSource(DataSource):
             else:
                 encoding = view.recipe.encoding
                 if not internals.source_validation_skipped():
-                    with view.settings.database() as database:
-                        view.recipe.check(database)
+                    view.recipe.check(view.settings.database())
         return [(DUMMY_ENTITY_ID, "STRING"), *((f.name, "DOUBLE") for f in encoding.features)]
 
     @staticmethod

@@ -1,7 +1,7 @@
 """The rows of a view's online table.
 
 One *pointer* row names the live version, its shelf and its fallbacks. A *shelf* holds a version's
-values in *buckets* of about 64 categories. Stores cannot delete a row, so shelves are reused, and
+values in *buckets* of a few kilobytes. Stores cannot delete a row, so shelves are reused, and
 each bucket starts with its version's stamp: a reader can tell a lost or replaced one.
 """
 
@@ -17,7 +17,7 @@ from feast_encodings.versions.manifest import Version
 from feast_encodings.versions.record import Part, Record
 
 POINTER_ROW = "live"
-CATEGORIES_IN_BUCKET = 64
+BUCKET_BYTES = 3_000
 
 # UTF-8 never uses these bytes, so no text can pass for a null or for two categories.
 _BOUNDARY, _CROSS, _NULL = b"\xff", b"\xfe", b"\xfd"
@@ -58,7 +58,7 @@ class Pointer(Record):
             Section(
                 columns=values.columns,
                 fallbacks=values.fallbacks,
-                buckets=values.rows // CATEGORIES_IN_BUCKET + 1,
+                buckets=values.rows * (16 + 8 * len(values.fallbacks)) // BUCKET_BYTES + 1,
             )
             for values in version.values
         ]
@@ -93,8 +93,8 @@ def cross(tokens: Iterable[bytes]) -> bytes:
     return _CROSS.join(tokens)
 
 
-def bucket_of(category: bytes, buckets: int) -> int:
-    return zlib.crc32(category) % buckets
+#: A category's bucket is this, modulo the number of buckets.
+category_hash = zlib.crc32
 
 
 def pack(stamp: bytes, categories: Sequence[bytes], values: bytes) -> bytes:

@@ -13,7 +13,7 @@ from feast_encodings.serving.layout import (
     POINTER_ROW,
     OnlineTable,
     Pointer,
-    bucket_of,
+    category_hash,
     cross,
     token,
     unpack,
@@ -112,7 +112,9 @@ class Reader:
                     tokens[name] = _tokens(name, columns(name), pointer.kinds[name])
             first, *others = (tokens[name] for name in section.columns)
             categories = list(map(cross, zip(first, *others, strict=True))) if others else first
-            homes = {c: (stamp, number, bucket_of(c, section.buckets)) for c in set(categories)}
+            homes = {
+                c: (stamp, number, category_hash(c) % section.buckets) for c in set(categories)
+            }
             requests.append((section, categories, homes))
 
         needed = {home for _, _, homes in requests for home in homes.values()}

@@ -30,7 +30,9 @@ class ParquetSource(Source):
         stored = {new: old for old, new in self.renames.items()}
         fields = {name: ds.field(stored.get(name, name)) for name in columns}
         with self._explained():
-            return self._dataset().to_table(fields, batch_size=1 << 20)
+            dataset = self._dataset()
+            format = ds.ParquetFileFormat(dictionary_columns=_repetitive_text(dataset))
+            return self._dataset(format).to_table(fields, batch_size=1 << 20)
 
     def fingerprint(self) -> str:
         # Contents, because a file can be rewritten with the same size and time.
@@ -43,9 +45,9 @@ class ParquetSource(Source):
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()
 
-    def _dataset(self) -> ds.FileSystemDataset:
+    def _dataset(self, format: ds.FileFormat | str = "parquet") -> ds.FileSystemDataset:
         with self._explained():
-            return ds.dataset(self.path, format="parquet", partitioning="hive")
+            return ds.dataset(self.path, format=format, partitioning="hive")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -59,3 +61,17 @@ class ParquetSource(Source):
             raise DefinitionError(
                 f"source '{self.name}' must be a Parquet file or a directory of them: {error}"
             ) from None
+
+
+def _repetitive_text(dataset: ds.FileSystemDataset) -> list[str]:
+    """The text columns that Parquet holds as codes. Read that way, they are never spelled out."""
+    first = next(dataset.get_fragments(), None)
+    if first is None or not first.metadata.num_row_groups:
+        return []
+    group = first.metadata.row_group(0)
+    texts = [f.name for f in dataset.schema if f.type in (pa.string(), pa.large_string())]
+    return [
+        column.path_in_schema
+        for column in map(group.column, range(group.num_columns))
+        if column.path_in_schema in texts and column.total_uncompressed_size < 4 * group.num_rows
+    ]

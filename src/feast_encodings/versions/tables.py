@@ -46,6 +46,9 @@ def _parquet(table: pa.Table) -> bytes:
         row_group_size=max(table.num_rows, 1),
         use_dictionary=[f.name for f in table.schema if pa.types.is_dictionary(f.type)],
         dictionary_pagesize_limit=1 << 30,
+        column_encoding={
+            f.name: "DELTA_BINARY_PACKED" for f in table.schema if pa.types.is_integer(f.type)
+        },
         write_statistics=False,
     )
     content: bytes = sink.getvalue().to_pybytes()

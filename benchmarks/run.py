@@ -1,0 +1,23 @@
+"""Prints the benchmarks as a Markdown table. Arguments pick some by name."""
+
+import sys
+import warnings
+
+import offline
+import online
+from harness import print_header
+
+BENCHMARKS = {
+    name.removeprefix("run_"): function
+    for module in (offline, online)
+    for name, function in vars(module).items()
+    if name.startswith("run_")
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+        sys.exit(f"No benchmark {', '.join(unknown)}. Pick from: {', '.join(BENCHMARKS)}.")
+    warnings.simplefilter("ignore")
+    print_header()
+    for name in sys.argv[1:] or BENCHMARKS:
+        BENCHMARKS[name]()
