@@ -6,7 +6,7 @@ import numpy as np
 
 import peers
 from feast_encodings import Expanding, KFold, Target
-from feast_encodings.engine.folds import seeded
+from feast_encodings.engine.hashing import seeded
 from harness import Contender, race
 from workloads import END, Shape, events, names, repo_of
 

@@ -8,8 +8,11 @@ from sklearn.preprocessing import TargetEncoder
 M = 20.0
 
 
-def sklearn_kfold(file, keys, folds, smooth=M):
-    frame = pd.read_parquet(file, columns=[*keys, "y"])
+def sklearn_kfold(file, keys, folds):
+    return sklearn_fit(pd.read_parquet(file, columns=[*keys, "y"]), keys, folds, M)
+
+
+def sklearn_fit(frame, keys, folds, smooth):
     splits = [(np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in range(5)]
     encoder = TargetEncoder(smooth=smooth, target_type="continuous", cv=splits)
     return encoder.fit_transform(frame[keys], frame.y)

@@ -3,13 +3,14 @@
 import sys
 import warnings
 
+import every_statistic
 import offline
 import online
 from harness import print_header
 
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online)
+    for module in (offline, online, every_statistic)
     for name, function in vars(module).items()
     if name.startswith("run_")
 }

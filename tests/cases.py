@@ -8,7 +8,24 @@ import pandas as pd
 import pyarrow as pa
 from hypothesis import strategies as st
 
-from feast_encodings import Count, Expanding, KFold, Mean, Target
+from feast_encodings import (
+    Count,
+    Expanding,
+    Frequency,
+    Key,
+    KFold,
+    LeaveOneOut,
+    Max,
+    Mean,
+    Median,
+    Min,
+    Ordered,
+    Quantile,
+    Sigmoid,
+    Std,
+    Target,
+    WoE,
+)
 from repos import START, Repo
 
 TIMES = st.integers(-12, 24).map(lambda n: 5 * n)
@@ -19,8 +36,13 @@ SCHEMA = {
     "b": pa.int64(),
     "customer": pa.string(),
     "split": pa.int64(),
-    "y": pa.float64(),
+    "amount": pa.float64(),
+    "flag": pa.int64(),
+    "grade": pa.string(),
+    "weight": pa.float64(),
+    "trials": pa.int64(),
 }
+GRADES = ["low", "mid", "high"]
 
 
 def span(*options):
@@ -31,23 +53,30 @@ def instant(minutes):
     return None if minutes is None else START + timedelta(minutes=minutes)
 
 
+def mostly(values):
+    return st.integers(0, 5).flatmap(lambda n: values if n < 5 else st.none())
+
+
 @st.composite
 def sources(draw):
-    label = draw(
-        st.sampled_from([st.sampled_from([0.0, 1.0]), st.integers(-500, 500).map(lambda n: n / 7)])
-    )
     row = st.fixed_dictionaries(
         {
-            "a": st.sampled_from(["x", "x", "y", "", None]),
+            "a": st.sampled_from(["x", "x", "y", "z", "", None]),
             "b": st.sampled_from([1, 1, 2, None]),
             "customer": st.sampled_from(["ann", "bo", "cy", None]),
             "split": st.integers(0, 2),
             "at": TIMES,
-            "known": st.one_of(TIMES, TIMES, TIMES, st.none()),
-            "y": st.one_of(label, label, label, st.none()),
+            "known": mostly(TIMES),
+            "amount": mostly(st.integers(-500, 500).map(lambda n: n / 7)),
+            "flag": mostly(st.integers(0, 1)),
+            "grade": mostly(st.sampled_from(GRADES)),
+            "weight": st.sampled_from([1, 0.3, 2.5, 0]),
+            "trials": st.integers(1, 4),
         }
     )
-    rows = draw(st.lists(row, min_size=draw(st.sampled_from([0, 8, 16])), max_size=24))
+    rows = draw(st.lists(row, min_size=draw(st.sampled_from([16, 16, 8, 0])), max_size=22))
+    if rows:
+        rows[0]["grade"] = "high"  # a `positive` that never occurs is taken for a typo
     return [{**row, "id": n, "uid": f"u{n}"} for n, row in enumerate(rows)]
 
 
@@ -65,40 +94,74 @@ strangers = st.lists(
     max_size=6,
 )
 
-targets = st.one_of(
-    st.builds(Target, column=st.just("y"), known_at=st.just("known"), delay=span(None, 10)),
-    st.builds(Target, column=st.just("y"), delay=span(0, 5, 13)),
+TARGETS = {
+    "binary": {"column": "flag"},
+    "regression": {"column": "amount"},
+    "classes": {"column": "grade", "classes": GRADES},
+    "weighted": {"column": "amount", "weight": "weight"},
+    "trials": {"column": "flag", "trials": "trials"},
+    "matured": {"column": "grade", "positive": "high", "matures_after": timedelta(minutes=30)},
+}
+_DATES = st.one_of(
+    st.fixed_dictionaries({"known_at": st.just("known"), "delay": span(None, 10)}),
+    st.fixed_dictionaries({"delay": span(0, 5, 13)}),
 )
-expanding = st.builds(Expanding, every=span(None, 5, 15, 60), lag=span(0, 0, 5, 7))
-fitted = st.one_of(
-    st.builds(
-        KFold,
-        row_id=st.sampled_from(["id", "uid"]),
-        folds=st.integers(2, 5),
-        seed=st.integers(0, 9),
+_ROW = {"row_id": st.sampled_from(["id", "uid"]), "seed": st.integers(0, 9)}
+SCHEMES = {
+    "Expanding": st.builds(Expanding, every=span(5, None, 15, 60), lag=span(0, 0, 5, 7)),
+    "KFold": st.one_of(
+        st.builds(KFold, folds=st.sampled_from([2, 5, 13]), **_ROW),
+        st.builds(KFold, group=st.just("customer"), folds=st.sampled_from([5, 13]), **_ROW),
+        st.builds(KFold, fold_column=st.just("split"), **_ROW),
     ),
-    st.builds(KFold, row_id=st.just("id"), group=st.just("customer")),
-    st.builds(KFold, row_id=st.just("uid"), fold_column=st.just("split")),
-)
+    "LeaveOneOut": st.builds(LeaveOneOut, **_ROW),
+    "Ordered": st.one_of(
+        st.builds(Ordered, permutations=st.integers(1, 3), **_ROW),
+        st.builds(Ordered, order_by=st.just("split"), **_ROW),
+    ),
+}
+KEYS = [["a"], [("a", "b")], [Key("a", parent="b")], [Key(("a", "b"), parent=Key("a", parent="b"))]]
 
 
 @st.composite
-def definitions(draw, schemes):
-    scheme = draw(schemes)
-    timed = isinstance(scheme, Expanding)
-    horizon = {"half_life": span(None, 1, 20), "window": span(None, 15, 22)} if timed else {}
-    means = st.builds(
-        Mean,
-        smoothing=st.sampled_from([0, 1, 20]),
-        prior=st.sampled_from([None, None, 0.25]),
-        min_count=st.sampled_from([0, 0, 2]),
-        **horizon,
+def definitions(draw, scheme, target=None):
+    """One view with every statistic that fits the target."""
+    target = target or draw(st.sampled_from(list(TARGETS)))
+    timed = scheme == "Expanding"
+    window = {"window": draw(span(None, None, 15, 22))} if timed else {}
+    decay = window | ({"half_life": draw(span(None, 20, 7))} if timed else {})
+    least = {"min_count": draw(st.sampled_from([0, 0, 3]))}
+    mean = (
+        least
+        | decay
+        | {
+            "prior": draw(st.sampled_from([None, None, 0.25])),
+            "unseen_offset": draw(st.sampled_from([0, 0.5])),
+        }
     )
-    statistics = {"m1": draw(means), "m2": draw(means), "n": draw(st.builds(Count, **horizon))}
+    statistics = {
+        "m": Mean(),
+        "m2": Mean(draw(st.sampled_from([0, 1.5])), **mean),
+        "sigmoid": Mean(Sigmoid(3, 2), **mean),
+        "n": Count(**decay),
+        "share": Frequency(**decay),
+    }
+    if target != "trials":
+        for rule in ("auto", "variance_ratio", "james_stein"):
+            statistics[rule] = Mean(rule, **mean)
+        statistics["std"] = Std(**least, **decay)
+        statistics |= {"min": Min(**least, **window), "max": Max(**window)}
+    if target not in ("trials", "weighted"):
+        statistics |= {"q": Quantile(0.3, 2, **least, **window), "median": Median(**window)}
+    if target not in ("regression", "weighted"):
+        statistics["woe"] = WoE(0.5, **least, **decay)
+    # Quantiles make the engine skip its grouping step, so they are sometimes left out.
+    if draw(st.booleans()):
+        statistics = {name: s for name, s in statistics.items() if not isinstance(s, Quantile)}
     return {
-        "keys": ["a", "b", ("a", "b")],
-        "target": draw(targets),
-        "scheme": scheme,
+        "keys": draw(st.sampled_from(KEYS)),
+        "target": Target(**TARGETS[target], **draw(_DATES)),
+        "scheme": draw(SCHEMES[scheme]),
         "statistics": statistics,
     }
 
@@ -120,8 +183,8 @@ def keys_of(readers):
 
 
 @contextmanager
-def applied(rows, definition):
+def applied(rows, definition, **config):
     with tempfile.TemporaryDirectory() as folder:
-        repo = Repo(folder)
+        repo = Repo(folder, **config)
         repo.write(table_of(rows))
         yield repo, repo.apply(**definition)

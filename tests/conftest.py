@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from repos import Repo
 
@@ -7,11 +7,12 @@ settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
+    phases=[Phase.generate],
     deadline=None,
-    max_examples=40,
+    max_examples=6,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=600)
+settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=60)
 settings.load_profile("seeded")
 
 

@@ -4,8 +4,12 @@ A source is a list of dicts. Times are whole minutes, and so are all durations.
 """
 
 import hashlib
+import math
 from dataclasses import dataclass
 from datetime import timedelta
+from fractions import Fraction
+
+import numpy as np
 
 MASK = 2**64 - 1
 
@@ -14,7 +18,12 @@ MASK = 2**64 - 1
 class Label:
     row: dict
     time: int
-    value: float
+    value: object
+    weight: float = 1
+
+
+def kind_of(definition):
+    return type(definition).__name__
 
 
 def minutes(duration):
@@ -25,13 +34,20 @@ def labels_of(rows, target):
     labels = []
     for row in rows:
         value, time = row[target.column], row["at"] + minutes(target.delay or timedelta(0))
-        if value is None or (target.known_at and row[target.known_at] is None):
-            continue
-        if target.known_at:
+        known = value is not None and not (target.known_at and row[target.known_at] is None)
+        if known and target.known_at:
             time = max(time, row[target.known_at])
-        if target.positive is not None:
+        if known and target.positive is not None:
             value = value == target.positive
-        labels.append(Label(row, time, float(value)))
+        if target.matures_after is not None:
+            maturity = row["at"] + minutes(target.matures_after)
+            value, time, known = value if known and time <= maturity else 0, maturity, True
+        if known and target.trials:
+            labels.append(
+                Label(row, time, Fraction(value) / row[target.trials], row[target.trials])
+            )
+        elif known:
+            labels.append(Label(row, time, value, row[target.weight] if target.weight else 1))
     return labels
 
 
@@ -54,36 +70,136 @@ def hash_of(value, seed):
 
 
 def fold_of(row, scheme):
+    if kind_of(scheme) == "LeaveOneOut":
+        return row[scheme.row_id]
     if scheme.fold_column:
         return row[scheme.fold_column]
     return hash_of(row[scheme.group or scheme.row_id], scheme.seed) % scheme.folds
 
 
-def visible_in_training(labels, reader, scheme):
-    """The labels that a row sees under a fitted scheme."""
-    for own in labels:
-        if own.row[scheme.row_id] == reader[scheme.row_id]:
-            return [x for x in labels if fold_of(x.row, scheme) != fold_of(own.row, scheme)]
-    return labels
+def place_of(row, scheme, permutation):
+    if scheme.order_by:
+        return row[scheme.order_by]
+    return hash_of(hash_of(row[scheme.row_id], scheme.seed), permutation)
 
 
-def value_of(statistic, columns, reader, visible, cutoff):
-    mine = [x for x in visible if all(x.row[c] == reader[c] for c in columns)]
-    if statistic.window:
-        mine = [x for x in mine if x.time >= cutoff - minutes(statistic.window)]
-    weights = [
-        2 ** (-(cutoff - x.time) / minutes(statistic.half_life)) if statistic.half_life else 1
-        for x in mine
+def visible_to(reader, labels, scheme):
+    """The labels that a row sees, in each of the passes that are averaged."""
+    if kind_of(scheme) == "Expanding":
+        return [[x for x in labels if x.time < cutoff_of(reader["at"], scheme)]]
+    own = next((x.row for x in labels if x.row[scheme.row_id] == reader[scheme.row_id]), None)
+    if own is None:
+        return [labels]
+    if kind_of(scheme) == "Ordered":
+        return [
+            [x for x in labels if place_of(x.row, scheme, n) < place_of(own, scheme, n)]
+            for n in range(scheme.permutations)
+        ]
+    return [[x for x in labels if fold_of(x.row, scheme) != fold_of(own, scheme)]]
+
+
+class Sample:
+    """Weighted values, in exact arithmetic."""
+
+    def __init__(self, pairs):
+        self.pairs = [(Fraction(value), Fraction(weight)) for value, weight in pairs if weight]
+        self.values = [float(value) for value, _ in self.pairs]
+        self.n = sum(weight for _, weight in self.pairs)
+        self.s = sum(value * weight for value, weight in self.pairs)
+        self.mean = self.s / self.n if self.pairs else None
+
+    def variance(self, ddof=0):
+        if not self.pairs or (ddof and self.n < 2 - 1e-9):
+            return None
+        return sum(w * (value - self.mean) ** 2 for value, w in self.pairs) / (self.n - ddof)
+
+
+def trust_in(own, overall, groups, rule):
+    if rule == "james_stein":
+        v, k = own.variance(1) or 0, len(groups)
+        if not v or k == 1:
+            return 1
+        return 1 - min(max(v / (v + overall.variance(1)) * Fraction(k - 3, k - 1), 0), 1)
+    if kind_of(rule) == "Sigmoid":
+        return 1 / (1 + math.exp(-(own.n - rule.midpoint) / rule.width))
+    if rule == "auto":
+        signal, noise = own.n * overall.variance(), own.variance()
+    elif rule == "variance_ratio":
+        signal = own.n * Sample((group.mean, 1) for group in groups).variance()
+        noise = overall.variance()
+    else:
+        signal, noise = own.n, rule
+    return signal / (signal + noise) if signal + noise else 0
+
+
+def value_of(statistic, key, reader, visible, cutoff, value, is_leaf=True):
+    def sample(labels):
+        half_life = statistic.half_life and minutes(statistic.half_life)
+        return Sample(
+            (value(x), x.weight * (2 ** (-(cutoff - x.time) / half_life) if half_life else 1))
+            for x in labels
+        )
+
+    def category(row):
+        return tuple(row[column] for column in key.columns)
+
+    recent = [
+        x
+        for x in visible
+        if x.weight and (not statistic.window or x.time >= cutoff - minutes(statistic.window))
     ]
-    if type(statistic).__name__ == "Count":
-        return sum(weights)
-    prior = statistic.prior
-    if prior is None and visible:
-        prior = sum(x.value for x in visible) / len(visible)
-    if not mine or len(mine) < statistic.min_count:
-        return prior
-    total = sum(weight * x.value for weight, x in zip(weights, mine, strict=True))
-    return (total + statistic.smoothing * prior) / (sum(weights) + statistic.smoothing)
+    own, overall = sample(x for x in recent if category(x.row) == category(reader)), sample(recent)
+    kind = kind_of(statistic)
+    if kind in ("Count", "Frequency"):
+        return own.n / (overall.n or 1) if kind == "Frequency" else own.n
+
+    def plain(of):
+        if kind == "Std":
+            return None if of.variance(1) is None else math.sqrt(of.variance(1))
+        if not of.values:
+            return None
+        level = {"Min": 0, "Max": 1}.get(kind)
+        return np.quantile(of.values, statistic.q if level is None else level)
+
+    if key.parent:
+        fallback = value_of(statistic, key.parent, reader, visible, cutoff, value, False)
+    elif kind == "Mean":
+        fallback = statistic.prior
+        if fallback is None:
+            fallback = Sample((value(x), x.weight) for x in visible).mean
+    else:
+        fallback = 0 if kind == "WoE" else plain(overall)
+
+    if not own.values and kind == "Mean" and is_leaf and fallback is not None:
+        return fallback + statistic.unseen_offset
+    if len(own.values) < max(statistic.min_count, 1):
+        return fallback
+    if kind == "Mean":
+        categories = {category(x.row) for x in recent}
+        groups = [sample(x for x in recent if category(x.row) == c) for c in categories]
+        trust = trust_in(own, overall, groups, statistic.smoothing)
+        return trust * own.mean + (1 - trust) * fallback
+    if kind == "WoE":
+        r = statistic.regularization
+        negatives = (own.n - own.s + r) / (overall.n - overall.s + 2 * r)
+        return math.log((own.s + r) / (overall.s + 2 * r) / negatives)
+    m = getattr(statistic, "smoothing", 0)
+    if m:
+        return (own.n * plain(own) + m * fallback) / (own.n + m)
+    return fallback if plain(own) is None else plain(own)
+
+
+def features_of(encoding):
+    for key in encoding.keys:
+        for name, statistic in encoding.statistics.items():
+            stem = f"{key.name or '_'.join(key.columns)}_{name}"
+            if not encoding.target.classes:
+                yield stem, key, statistic, lambda x: x.value
+            elif kind_of(statistic) in ("Count", "Frequency"):
+                yield stem, key, statistic, lambda x: 0
+            else:
+                for each in encoding.target.classes:
+                    yield f"{stem}_{each}", key, statistic, lambda x, each=each: x.value == each
 
 
 def encode(encoding, rows, readers, version_cutoff=None, *, online=False):
@@ -93,15 +209,12 @@ def encode(encoding, rows, readers, version_cutoff=None, *, online=False):
         labels = [x for x in labels if x.time < version_cutoff]
     result = {}
     for reader in readers:
-        cutoff, visible = version_cutoff, labels
-        if not online and hasattr(scheme, "every"):
+        cutoff, passes = version_cutoff, [labels] if online else visible_to(reader, labels, scheme)
+        if not online and kind_of(scheme) == "Expanding":
             cutoff = cutoff_of(reader["at"], scheme)
             cutoff = cutoff if version_cutoff is None else min(cutoff, version_cutoff)
-            visible = [x for x in labels if x.time < cutoff]
-        elif not online:
-            visible = visible_in_training(labels, reader, scheme)
-        for key in encoding.keys:
-            for name, statistic in encoding.statistics.items():
-                value = value_of(statistic, key.columns, reader, visible, cutoff)
-                result.setdefault(f"{'_'.join(key.columns)}_{name}", []).append(value)
+        for name, key, statistic, value in features_of(encoding):
+            values = [value_of(statistic, key, reader, seen, cutoff, value) for seen in passes]
+            values = [float(each) for each in values if each is not None]
+            result.setdefault(name, []).append(np.mean(values) if values else None)
     return result

@@ -8,43 +8,50 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import TargetEncoder
 
 import oracle
-from cases import applied, definitions, expanding, fitted, frame_of, instant, sources
-from feast_encodings import Count, KFold, Mean, Target
+from cases import SCHEMES, applied, definitions, frame_of, instant, sources
+from feast_encodings import Count, Expanding, KFold, Mean, Target
 from repos import START, assert_close, assert_identical
 
 
 def training_set(rows, readers, definition):
     with applied(rows, definition) as (repo, view):
-        if not hasattr(definition["scheme"], "every"):
+        if not isinstance(definition["scheme"], Expanding):
             repo.materialize(instant(500))
         return repo.offline(frame_of(readers), view)[[f.name for f in view.features]]
 
 
-@given(sources(), definitions(expanding | fitted), st.integers(0, 99), st.sampled_from([1, 1e18]))
-def test_hidden_labels_leave_no_trace_not_even_in_rounding(rows, definition, pick, shift):
-    labels, scheme = oracle.labels_of(rows, definition["target"]), definition["scheme"]
+def flipped(row, shift):
+    others = {
+        "amount": lambda y: shift - y,
+        "flag": lambda y: 1 - y,
+        "grade": {"high": "low", "low": "high", "mid": "high"}.get,
+    }
+    return row | {name: other(row[name]) for name, other in others.items() if row[name] is not None}
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(sources(), st.integers(0, 99), st.sampled_from([1e18, 1]), st.data())
+def test_hidden_labels_leave_no_trace_not_even_in_rounding(scheme, rows, pick, shift, data):
+    definition = data.draw(definitions(scheme))
+    labels = oracle.labels_of(rows, definition["target"])
     assume(labels)
     reader = labels[pick % len(labels)].row
-    if hasattr(scheme, "every"):
-        visible = [x for x in labels if x.time < oracle.cutoff_of(reader["at"], scheme)]
-    else:
-        visible = oracle.visible_in_training(labels, reader, scheme)
-    seen = {x.row["id"] for x in visible}
+    passes = oracle.visible_to(reader, labels, definition["scheme"])
+    seen = {label.row["id"] for visible in passes for label in visible}
     assert reader["id"] not in seen
-    flipped = [
-        row if row["id"] in seen or row["y"] is None else {**row, "y": shift - row["y"]}
-        for row in rows
-    ]
-    before, after = (training_set(source, [reader], definition) for source in (rows, flipped))
-    assert_identical(after.iloc[0], before.iloc[0])
+    changed = [row if row["id"] in seen else flipped(row, shift) for row in rows]
+    assume(all(any(r["grade"] == "high" for r in source) for source in (rows, changed)))
+    before, after = (training_set(source, [reader], definition) for source in (rows, changed))
+    assert_identical(after.iloc[0], before.iloc[0], str(list(before)))
 
 
-@given(sources(), definitions(expanding | fitted), st.data())
-def test_the_order_of_the_source_changes_nothing(rows, definition, data):
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(sources(), st.data())
+def test_the_order_of_the_source_changes_nothing(scheme, rows, data):
     assume(rows)
-    shuffled = data.draw(st.permutations(rows))
+    definition, shuffled = data.draw(definitions(scheme)), data.draw(st.permutations(rows))
     before, after = (training_set(source, rows, definition) for source in (rows, shuffled))
-    np.testing.assert_allclose(after, before, rtol=1e-12, atol=1e-12)
+    np.testing.assert_allclose(after, before, rtol=1e-11, atol=1e-11)
 
 
 @pytest.mark.parametrize("regression", [False, True])

@@ -1,20 +1,24 @@
-"""Real Feast against the brute-force oracle."""
+"""Real Feast against the brute-force oracle: every statistic, scheme and kind of target."""
 
+from unittest.mock import patch
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import oracle
 from cases import (
+    SCHEMES,
+    TARGETS,
     applied,
     definitions,
-    expanding,
-    fitted,
     frame_of,
     instant,
     keys_of,
     sources,
     strangers,
 )
+from feast_encodings.engine import encoder
 from repos import assert_close, assert_identical
 
 
@@ -23,38 +27,29 @@ def assert_matches(actual, expected):
         assert_close(actual[name], values, name)
 
 
-@given(sources(), strangers, definitions(expanding))
-def test_expanding_history(rows, others, definition):
-    readers = rows + others
-    with applied(rows, definition) as (repo, view):
-        actual = repo.offline(frame_of(readers), view)
-    assert_matches(actual, oracle.encode(view.encoding, rows, readers))
-
-
-@given(sources(), strangers, definitions(fitted), st.sampled_from([60, 200]))
-def test_fitted_history(rows, others, definition, end):
-    readers = rows + others
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(sources(), strangers, st.sampled_from([200, 60, 77]), st.data())
+def test_history_and_online_values(scheme, target, rows, others, end, data):
+    definition, readers = data.draw(definitions(scheme, target)), rows + others
+    newcomers = [{**row, "id": None, "uid": None, "at": end} for row in readers]
     with applied(rows, definition) as (repo, view):
         repo.materialize(instant(end))
-        actual = repo.offline(frame_of(readers), view)
-    assert_matches(actual, oracle.encode(view.encoding, rows, readers, end))
+        history = repo.offline(frame_of(readers + newcomers), view)
+        online = repo.online(keys_of(newcomers), view)
 
-
-@given(sources(), strangers, definitions(expanding | fitted), st.integers(0, 150))
-def test_online_values_are_right_and_are_the_offline_ones(rows, others, definition, end):
-    readers = [{**row, "id": None, "uid": None, "at": end} for row in rows + others]
-    with applied(rows, definition) as (repo, view):
-        repo.materialize(instant(end))
-        online, offline = repo.online(keys_of(readers), view), repo.offline(frame_of(readers), view)
-    scheme = view.encoding.scheme
-    cutoff = oracle.cutoff_of(end, scheme) if hasattr(scheme, "every") else end
-    expected = oracle.encode(view.encoding, rows, readers, cutoff, online=True)
+    timed = scheme == "Expanding"
+    assert_matches(
+        history[: len(readers)], oracle.encode(view.encoding, rows, readers, None if timed else end)
+    )
+    cutoff = oracle.cutoff_of(end, definition["scheme"]) if timed else end
+    expected = oracle.encode(view.encoding, rows, newcomers, cutoff, online=True)
     assert_matches(online, expected)
     for name in expected:
-        assert_identical(online[name], offline[name], name)
+        assert_identical(online[name], history[name][len(readers) :], name)
 
 
-@given(sources(), strangers, definitions(expanding), st.integers(0, 100))
+@given(sources(), strangers, definitions("Expanding"), st.integers(0, 100))
 def test_a_pinned_view_sees_nothing_past_its_cutoff(rows, others, definition, end):
     readers = rows + others
     with applied(rows, definition) as (repo, view):
@@ -63,3 +58,15 @@ def test_a_pinned_view_sees_nothing_past_its_cutoff(rows, others, definition, en
         actual = repo.offline(frame_of(readers), pinned)
     cutoff = oracle.cutoff_of(end, view.encoding.scheme)
     assert_matches(actual, oracle.encode(view.encoding, rows, readers, cutoff))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(sources(), strangers, st.sampled_from([3, 10**6]), st.data())
+def test_the_paths_for_large_inputs(scheme, rows, others, shard, data):
+    """Small shards split the categories; many readers make the encoder use its grid."""
+    definition, readers = data.draw(definitions(scheme)), rows + others
+    with patch.object(encoder, "LABELS_IN_SHARD", shard), applied(rows, definition) as (repo, view):
+        repo.materialize(instant(500))
+        frame = frame_of(readers)
+        actual = repo.offline(frame.loc[frame.index.repeat(300)], view)[299::300]
+    assert_matches(actual, oracle.encode(view.encoding, rows, readers))

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from feast_encodings.plugin import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "Code",
     "Count",
     "DataError",
     "DefinitionError",
@@ -24,13 +25,23 @@ __all__ = [  # noqa: F405
     "EncodingView",
     "Encodings",
     "Expanding",
+    "Frequency",
     "KFold",
     "Key",
+    "LeaveOneOut",
+    "Max",
     "Mean",
+    "Median",
+    "Min",
+    "Ordered",
+    "Quantile",
     "RequestError",
+    "Sigmoid",
+    "Std",
     "Target",
     "Version",
     "VersionError",
+    "WoE",
 ]
 
 
@@ -41,4 +52,9 @@ def __getattr__(name: str) -> Any:
             module = import_module(f"{__name__}.{package}")
             if name in module.__all__:
                 return getattr(module, name)
+    if name[0].isupper():  # a statistic needs only its file
+        from feast_encodings.definitions.statistics.base import built_in
+
+        if name in built_in():
+            return built_in()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

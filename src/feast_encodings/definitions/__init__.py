@@ -1,9 +1,32 @@
 """What a user declares: frozen models that do no I/O."""
 
 from feast_encodings.definitions.keys import Key
-from feast_encodings.definitions.schemes import Expanding, KFold
-from feast_encodings.definitions.statistics.count import Count
-from feast_encodings.definitions.statistics.mean import Mean
+from feast_encodings.definitions.schemes import Expanding, KFold, LeaveOneOut, Ordered
+from feast_encodings.definitions.statistics.code import Code
+from feast_encodings.definitions.statistics.count import Count, Frequency
+from feast_encodings.definitions.statistics.extremes import Max, Min
+from feast_encodings.definitions.statistics.mean import Mean, Sigmoid
+from feast_encodings.definitions.statistics.quantile import Median, Quantile
+from feast_encodings.definitions.statistics.std import Std
+from feast_encodings.definitions.statistics.woe import WoE
 from feast_encodings.definitions.target import Target
 
-__all__ = ["Count", "Expanding", "KFold", "Key", "Mean", "Target"]
+__all__ = [
+    "Code",
+    "Count",
+    "Expanding",
+    "Frequency",
+    "KFold",
+    "Key",
+    "LeaveOneOut",
+    "Max",
+    "Mean",
+    "Median",
+    "Min",
+    "Ordered",
+    "Quantile",
+    "Sigmoid",
+    "Std",
+    "Target",
+    "WoE",
+]

@@ -1,25 +1,21 @@
 """A whole definition: all that decides the values, apart from the data."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
+from feast_encodings.definitions import limits
 from feast_encodings.definitions.evidence import ALL_HISTORY
-from feast_encodings.definitions.keys import AnyKey, Key
+from feast_encodings.definitions.features import Feature
+from feast_encodings.definitions.keys import AnyKey, Key, with_ancestors
 from feast_encodings.definitions.model import Model, Name
 from feast_encodings.definitions.schemes import Expanding, Scheme
 from feast_encodings.definitions.statistics.base import AnyStatistic, Statistic
 from feast_encodings.definitions.target import Target
 
 
-class Feature(NamedTuple):
-    name: str
-    key: Key
-    statistic: Statistic
-
-
 class Encoding(Model):
-    keys: tuple[AnyKey, ...] = Field(min_length=1)
+    keys: tuple[AnyKey, ...] = Field(min_length=1, max_length=limits.FEATURES_IN_VIEW)
     target: Target
     scheme: Scheme
     statistics: dict[Name, AnyStatistic] = Field(min_length=1)
@@ -27,17 +23,31 @@ class Encoding(Model):
 
     @property
     def features(self) -> list[Feature]:
-        return [
-            Feature(f"{key.prefix}_{name}", key, statistic)
-            for key in self.keys
-            for name, statistic in self.statistics.items()
-        ]
+        features = []
+        for key in self.keys:
+            for name, statistic in self.statistics_of(key).items():
+                stem, variants = f"{key.prefix}_{name}", statistic.variants(self.target)
+                if variants is None:
+                    features.append(Feature(stem, key, statistic))
+                for variant, suffix in enumerate(variants or ()):
+                    features.append(Feature(f"{stem}_{suffix}", key, statistic, variant))
+                if len(features) > limits.FEATURES_IN_VIEW:
+                    raise ValueError(
+                        f"a view may have {limits.FEATURES_IN_VIEW:,} features. Split it"
+                    )
+        return features
+
+    def statistics_of(self, key: Key) -> dict[str, Statistic]:
+        return key.statistics or self.statistics
+
+    @property
+    def key_columns(self) -> list[str]:
+        return list(dict.fromkeys(c for key in self.keys for level in key.levels for c in level))
 
     @property
     def category_columns(self) -> dict[str, str]:
         """The source columns whose values are matched and not measured, each with its role."""
-        keys = {column: "a key" for key in self.keys for column in key.columns}
-        return {**self.scheme.columns, **keys}
+        return {**self.scheme.columns, **dict.fromkeys(self.key_columns, "a key")}
 
     @property
     def columns(self) -> dict[str, str]:
@@ -50,6 +60,11 @@ class Encoding(Model):
             raise ValueError("pass a list, such as ['carrier', ('origin', 'dest')]")
         return keys
 
+    @field_validator("keys")
+    @classmethod
+    def _parents_are_linked(cls, keys: tuple[Key, ...]) -> tuple[Key, ...]:
+        return tuple(with_ancestors(key, keys) for key in keys)
+
     @model_validator(mode="after")
     def _labels_cannot_leak(self) -> Self:
         target = self.target
@@ -58,7 +73,7 @@ class Encoding(Model):
                 f"the target '{target.column}' is also {role}, so each row's encoding would "
                 "give away its label. Use another column"
             )
-        if isinstance(self.scheme, Expanding) and not target.known_at and target.delay is None:
+        if isinstance(self.scheme, Expanding) and not target.is_dated:
             raise ValueError(
                 f"Expanding must know when a label in '{target.column}' became known, or training "
                 "sees labels that serving would not have had. Give the Target known_at='column' "
@@ -68,7 +83,9 @@ class Encoding(Model):
 
     @model_validator(mode="after")
     def _statistics_fit(self) -> Self:
-        for name, statistic in self.statistics.items():
+        for name, statistic in (s for key in self.keys for s in self.statistics_of(key).items()):
+            if refusal := statistic.refusal(self.target):
+                raise ValueError(f"'{name}' does not fit the target: {refusal}")
             if statistic.horizon != ALL_HISTORY and not isinstance(self.scheme, Expanding):
                 raise ValueError(
                     f"'{name}' has a half_life or a window, but {self.scheme.type} ignores time. "
@@ -79,13 +96,14 @@ class Encoding(Model):
     @model_validator(mode="after")
     def _names_are_usable(self) -> Self:
         owners: dict[str, Key] = {}
-        for name, key, *_ in self.features:
+        inputs = self.columns
+        for name, key in ((feature.name, feature.key) for feature in self.features):
             if name in owners:
                 raise ValueError(
                     f"the keys {owners[name].columns} and {key.columns} both give a feature "
                     f"named '{name}'. Drop one, or rename it with Key(..., name=)"
                 )
-            if name in self.columns or ":" in name:
+            if name in inputs or ":" in name:
                 raise ValueError(
                     f"the feature name '{name}' has a colon or is the name of an input column. "
                     "Rename the statistic, or the key with Key(..., name=)"

@@ -7,23 +7,17 @@ so a statistic states its formula and nothing else.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from enum import Enum, auto
 
-
-@dataclass(frozen=True)
-class Measure:
-    """One number of state: an SQL aggregate, with `{over}` after each aggregate call.
-
-    `of_labels` reads the columns `label`, `weight` and `total` (weight x label). `of_cells` merges
-    the results, `{cell}`, of groups of labels; without it the engine does not group them first.
-    """
-
-    of_labels: str
-    of_cells: str | None = None
-
-
-ROWS = Measure("count(label){over}", "sum({cell}){over}")
-WEIGHT = Measure("sum(weight){over}", "sum({cell}){over}")
-TOTAL = Measure("sum(total){over}", "sum({cell}){over}")
+from feast_encodings.definitions.measures import (
+    CATEGORIES,
+    ROWS,
+    SCATTER,
+    TOTAL,
+    VARIANCE_OF_MEANS,
+    WEIGHT,
+    Measure,
+)
 
 
 @dataclass(frozen=True)
@@ -37,54 +31,87 @@ class Horizon:
 ALL_HISTORY = Horizon()
 
 
+class Level(Enum):
+    CATEGORY = auto()  # the labels of the reader's category
+    OVERALL = auto()  # the labels of every category
+    MEANS = auto()  # one mean for each category
+
+
 @dataclass(frozen=True)
 class Scope:
-    """The labels that a measure is taken over."""
+    """What a measure is taken over."""
 
-    overall: bool = False
+    level: Level = Level.CATEGORY
     horizon: Horizon = ALL_HISTORY
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The visible labels of the reader's category, or with `overall`, of every category."""
+    """The visible labels of the reader's category. With `label_class`, 1 for it and else 0."""
 
     resolve: Callable[[Scope, Measure, bool], str]
     scope: Scope
+    label_class: int | None = None
 
     def state(self, measure: Measure, *, decayed: bool = False) -> str:
         """A measure; null without labels. Weights have an arbitrary scale unless `decayed`."""
-        return self.resolve(self.scope, measure, decayed)
+        return self.resolve(self.scope, measure.of_class(self.label_class), decayed)
 
     @property
     def overall(self) -> "Evidence":
-        return replace(self, scope=replace(self.scope, overall=True))
+        return replace(self, scope=Scope(Level.OVERALL, self.scope.horizon))
 
     @property
     def history(self) -> "Evidence":
-        """Every category, with no decay and no window: where priors and fallbacks come from."""
-        return self.overall.within(ALL_HISTORY)
-
-    def within(self, horizon: Horizon) -> "Evidence":
-        return replace(self, scope=replace(self.scope, horizon=horizon))
+        """Every category, with no decay and no window."""
+        return replace(self, scope=Scope(Level.OVERALL))
 
     @property
     def rows(self) -> str:
         """How many labels there are, whatever they weigh."""
-        undecayed = self.within(Horizon(window=self.scope.horizon.window))
-        return f"coalesce({undecayed.state(ROWS)}, 0)"
+        undecayed = Scope(self.scope.level, Horizon(window=self.scope.horizon.window))
+        return f"coalesce({replace(self, scope=undecayed).state(ROWS)}, 0)"
+
+    def at_least(self, labels: int) -> str:
+        """Whether there are this many labels, and in any case one."""
+        some = f"coalesce({self.state(WEIGHT)}, 0) > 0"
+        return f"({some} AND {self.rows} >= {labels})" if labels > 1 else f"({some})"
 
     @property
     def weight(self) -> str:
+        """n"""
         return f"coalesce({self.state(WEIGHT, decayed=True)}, 0)"
 
     @property
     def total(self) -> str:
+        """s"""
         return f"coalesce({self.state(TOTAL, decayed=True)}, 0)"
 
     @property
     def mean(self) -> str:
         return ratio(self.state(TOTAL), self.state(WEIGHT))
+
+    @property
+    def variance(self) -> str:
+        """Of the population. Equal labels give exactly 0, as formulas with 0/0 in them need."""
+        variance = ratio(self.state(SCATTER), self.state(WEIGHT))
+        return f"(CASE WHEN {variance} < 1e-27 * pow({self.mean}, 2) THEN 0 ELSE {variance} END)"
+
+    @property
+    def sample_variance(self) -> str:
+        """Weights count as repeats. Null while they add up to less than 2."""
+        n = self.weight
+        return f"(CASE WHEN {n} > 2 - 1e-9 THEN {self.variance} * {n} / ({n} - 1) END)"
+
+    @property
+    def categories(self) -> str:
+        """K: how many categories have a label."""
+        return replace(self, scope=Scope(Level.MEANS, self.scope.horizon)).state(CATEGORIES)
+
+    @property
+    def variance_of_means(self) -> str:
+        """Of the population of categories, each counted once."""
+        return replace(self, scope=Scope(Level.MEANS, self.scope.horizon)).state(VARIANCE_OF_MEANS)
 
 
 def ratio(numerator: str, denominator: str) -> str:

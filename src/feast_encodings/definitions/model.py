@@ -1,13 +1,12 @@
 """The base of every definition."""
 
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from feast_encodings.definitions import limits
 from feast_encodings.errors import DefinitionError
-
-LONGEST_DURATION = timedelta(days=36_500)
 
 
 def _refuse_bare_number(value: object) -> object:
@@ -18,10 +17,10 @@ def _refuse_bare_number(value: object) -> object:
 
 
 Duration = Annotated[
-    timedelta, Field(ge=timedelta(0), le=LONGEST_DURATION), BeforeValidator(_refuse_bare_number)
+    timedelta, Field(ge=timedelta(0), le=limits.DURATION), BeforeValidator(_refuse_bare_number)
 ]
 Period = Annotated[
-    timedelta, Field(gt=timedelta(0), le=LONGEST_DURATION), BeforeValidator(_refuse_bare_number)
+    timedelta, Field(gt=timedelta(0), le=limits.DURATION), BeforeValidator(_refuse_bare_number)
 ]
 Name = Annotated[str, Field(min_length=1)]
 Scalar = bool | int | float | str
@@ -30,11 +29,18 @@ Scalar = bool | int | float | str
 class Model(BaseModel):
     """Frozen and strict about names. Fields with `kw_only=False` can be passed by position."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_default=True
+    )
+
+    #: Set where inheritance puts the fields in another order than callers pass them.
+    positional: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, /, *args: Any, **fields: Any) -> None:
         model = type(self)
-        positional = [name for name, field in model.model_fields.items() if field.kw_only is False]
+        positional = model.positional or [
+            name for name, field in model.model_fields.items() if field.kw_only is False
+        ]
         given = dict(zip(positional, args, strict=False))
         if len(args) > len(positional) or given.keys() & fields.keys():
             raise DefinitionError(

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from feast_encodings.definitions import limits
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.definitions.model import Duration, Model, Name, Period
 
@@ -36,21 +37,37 @@ class Expanding(Model):
         return {}
 
 
-class KFold(Model):
-    """A training row sees the other folds; any other row sees all of them.
+class _Fitted(Model):
+    """A scheme that ignores time. A row of the version's training set, known by its `row_id`, sees
+    a part of it; any other row sees it all. `noise` is the standard deviation of a Gaussian that is
+    added to training rows' target statistics."""
+
+    row_id: Name = Field(kw_only=False, description="Name the column that identifies a row")
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    noise: float = Field(default=0, ge=0)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The source columns that it reads, each with its role."""
+        roles = ("order_by", "fold_column", "group", "row_id")
+        return {column: role for role in roles if (column := getattr(self, role, None))}
+
+
+class KFold(_Fitted):
+    """A training row sees the other folds.
 
     The fold is a stable hash of `row_id` or of `group`, or the value of `fold_column`.
 
     >>> KFold("order_id", group="customer").columns
-    {'order_id': 'row_id', 'customer': 'group'}
+    {'customer': 'group', 'order_id': 'row_id'}
     """
 
+    positional = ("row_id", "folds", "seed", "group", "fold_column")
+
     type: Literal["KFold"] = Field(default="KFold", repr=False)
-    row_id: Name = Field(kw_only=False, description="Name the column that identifies a row")
     folds: int = Field(default=5, ge=2, le=1_000_000, kw_only=False)
-    seed: int = Field(default=0, ge=0, lt=2**63, kw_only=False)
-    group: Name | None = Field(default=None, kw_only=False)
-    fold_column: Name | None = Field(default=None, kw_only=False)
+    group: Name | None = None
+    fold_column: Name | None = None
 
     @model_validator(mode="after")
     def _one_way_to_fold(self) -> Self:
@@ -58,12 +75,32 @@ class KFold(Model):
             raise ValueError("group and fold_column each decide the folds. Keep one of them")
         return self
 
-    @property
-    def columns(self) -> dict[str, str]:
-        """The source columns that it reads, each with its role."""
-        roles = {self.row_id: "row_id", self.group: "group", self.fold_column: "fold_column"}
-        return {column: role for column, role in roles.items() if column}
+
+class LeaveOneOut(_Fitted):
+    """A training row sees every other row. Trees can read its label back from that: use KFold."""
+
+    type: Literal["LeaveOneOut"] = Field(default="LeaveOneOut", repr=False)
 
 
-Fitted = KFold
-Scheme = Annotated[Expanding | KFold, Field(discriminator="type")]
+class Ordered(_Fitted):
+    """A training row sees the rows before it, as in CatBoost.
+
+    The order is that of `order_by`, where tied rows do not see each other. Without it, values are
+    averaged over `permutations` seeded orders.
+    """
+
+    positional = ("row_id", "seed", "permutations", "order_by")
+
+    type: Literal["Ordered"] = Field(default="Ordered", repr=False)
+    permutations: int = Field(default=1, ge=1, le=limits.PERMUTATIONS)
+    order_by: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_way_to_order(self) -> Self:
+        if self.order_by and self.permutations > 1:
+            raise ValueError("order_by fixes one order, so permutations must be 1")
+        return self
+
+
+Fitted = KFold | LeaveOneOut | Ordered
+Scheme = Annotated[Expanding | Fitted, Field(discriminator="type")]

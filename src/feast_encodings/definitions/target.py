@@ -1,7 +1,10 @@
 """The label, and when it becomes known."""
 
-from pydantic import Field
+from typing import Self
 
+from pydantic import Field, model_validator
+
+from feast_encodings.definitions import limits
 from feast_encodings.definitions.model import Duration, Model, Name, Scalar
 
 
@@ -9,7 +12,14 @@ class Target(Model):
     """The column to encode against.
 
     A label's time is the latest of its event time, `known_at` (a column) and event time + `delay`.
-    Numbers and booleans are used as they are; `positive` turns any other column into 0 and 1.
+    Numbers and booleans are used as they are. `positive` turns a column into 0 and 1, and
+    `classes` into one such column for each class.
+
+    `weight` names a column that says how many times a row counts. `trials` names the column that
+    the label is a count out of: impressions for clicks, years for claims.
+
+    With `matures_after`, a row counts from event time + `matures_after`, as 0 unless its label was
+    known by then. Use it where only positives are ever reported.
 
     >>> Target("outcome", positive="fraud", known_at="decided_at").columns
     {'outcome': 'the target', 'decided_at': 'known_at'}
@@ -19,9 +29,44 @@ class Target(Model):
     known_at: Name | None = None
     delay: Duration | None = None
     positive: Scalar | None = None
+    classes: tuple[Scalar, ...] | None = Field(
+        default=None, min_length=1, max_length=limits.CLASSES
+    )
+    weight: Name | None = None
+    trials: Name | None = None
+    matures_after: Duration | None = None
 
     @property
     def columns(self) -> dict[str, str]:
         """The source columns that it reads, each with its role."""
-        roles = {self.column: "the target", self.known_at: "known_at"}
+        roles = {
+            self.column: "the target",
+            self.known_at: "known_at",
+            self.weight: "weight",
+            self.trials: "trials",
+        }
         return {column: role for column, role in roles.items() if column}
+
+    @property
+    def is_dated(self) -> bool:
+        return self.known_at is not None or self.delay is not None
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weight or self.trials)
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        for other in ("positive", "trials", "matures_after"):
+            if self.classes and getattr(self, other) is not None:
+                raise ValueError(f"{other} is for one label, not for classes. Keep one of the two")
+        if self.classes and len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes has a value twice. Name each once")
+        if self.matures_after is not None and not self.is_dated:
+            raise ValueError(
+                "matures_after must know whether a positive had arrived by then. Pass known_at=, "
+                "or delay= if it always takes that long"
+            )
+        if self.matures_after is not None and self.delay and self.delay > self.matures_after:
+            raise ValueError("with a delay longer than matures_after every label is 0. Shorten it")
+        return self

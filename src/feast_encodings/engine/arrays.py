@@ -28,7 +28,7 @@ def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 def coded(column: pa.Array | pa.ChunkedArray) -> tuple[pa.Array, Ints]:
     """The distinct values, null among them, and each row's position in them."""
     encoded = contiguous(column).dictionary_encode()
-    values = encoded.dictionary
+    values = decoded(encoded.dictionary)
     if encoded.null_count:
         values = pa.concat_arrays([values, pa.nulls(1, values.type)])
         return values, to_numpy(encoded.indices.cast(pa.int32()).fill_null(len(values) - 1))

@@ -1,6 +1,6 @@
 """The categories of a key as integer codes, which is all that SQL and lookups need of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from feast_encodings.engine.arrays import Ints, coded, contiguous, to_numpy
 from feast_encodings.engine.matching import ABSENT, Wanted
+from feast_encodings.engine.tokens import NO_CATEGORY, crossed, stored_tokens
 
 
 @dataclass(frozen=True)
@@ -51,3 +52,13 @@ def _paired(left: Ints, right: Ints, width: int) -> pa.Array:
     pairs = left.astype(np.int64) * width + right
     pairs[(left == ABSENT) | (right == ABSENT)] = ABSENT
     return pa.array(pairs)
+
+
+def spelled(columns: Sequence[str], wanted: Mapping[str, Wanted]) -> tuple[list[bytes], Ints]:
+    """The tokens of the distinct categories in some rows, and which of them each row has."""
+    distinct = {name: coded(wanted[name].values)[0] for name in columns}
+    categories, rows = Categories.of(pa.table({c: wanted[c].among(distinct[c]) for c in columns}))
+    tokens = [np.array([*stored_tokens(distinct[name]), NO_CATEGORY], object) for name in columns]
+    return crossed(
+        [t[to_numpy(c)].tolist() for t, c in zip(tokens, categories.table.columns, strict=True)]
+    ), rows

@@ -46,6 +46,6 @@ class Decay:
     def at_cutoff(self, state: str, era: str) -> str:
         """A sum of grown weights, as a reader at `cutoff` weighs it."""
         age = self._half_lives(f"cutoff + {-FIRST_INSTANT} - CAST({era} AS BIGINT) * {self._era}")
-        # In two halves: the whole factor underflows long before the product does.
-        half = f"pow(2e0, ({_CENTRE} - {age}) / 2)"
-        return f"({state} * {half} * {half})"
+        # In two parts: the whole factor underflows long before the product does.
+        power, half = f"({_CENTRE} - {age})", f"floor(({_CENTRE} - {age}) / 2)"
+        return f"({state} * pow(2e0, {half}) * pow(2e0, {power} - {half}))"

@@ -1,25 +1,29 @@
 """The one path from labels to values, for every scheme and for the online table."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
-from feast_encodings.definitions.encoding import Feature
-from feast_encodings.definitions.evidence import Measure, Scope
-from feast_encodings.definitions.keys import Key
+from feast_encodings.definitions.evidence import Level, Scope
+from feast_encodings.definitions.features import Term
+from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.measures import Measure
+from feast_encodings.definitions.statistics.code import Code
 from feast_encodings.engine import lookup
 from feast_encodings.engine.arrays import Floats, Ints, contiguous, to_numpy
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.formulas import Formulas
-from feast_encodings.engine.labels import LABEL, Labels
+from feast_encodings.engine.labels import LABEL, WEIGHT, Labels
 from feast_encodings.engine.matching import ABSENT
+from feast_encodings.engine.means import MeansQuery
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.readers import Grid, Readers, Selection, shards
 from feast_encodings.engine.state import StateQuery
 from feast_encodings.engine.visibility import AtCutoff, OtherFolds, Timeline, Visibility
+from feast_encodings.engine.vocabulary import Vocabulary
 
 #: About as many labels as can be sorted within a core's cache.
 LABELS_IN_SHARD = 200_000
@@ -36,13 +40,14 @@ class Encoder:
     positions: Ints
     visibility: Visibility
     database: Database
+    vocabularies: Mapping[Columns, Vocabulary] = field(default_factory=dict)
 
     def encode(
-        self, features: Sequence[Feature], readers_of: Callable[[Key], Readers]
+        self, terms: Mapping[Columns, Sequence[Term]], readers_of: Callable[[Columns], Readers]
     ) -> dict[str, Floats]:
-        keys = dict.fromkeys(feature.key for feature in features)
-        formulas = {key: Formulas([f for f in features if f.key == key]) for key in keys}
+        formulas = {key: Formulas(terms[key], self.labels.target.is_weighted) for key in terms}
         overall: dict[Scope, State] = {}
+        readers: dict[Columns, Readers] = {}
         values: dict[str, Floats] = {}
 
         def measure_overall(scope: Scope) -> list[Task]:
@@ -50,35 +55,46 @@ class Encoder:
             overall[scope] = self._state(scope, list(dict.fromkeys(needs)), slice(None), None, 1)
             return []
 
-        def plan(key: Key) -> list[Task]:
-            return self._tasks(key, formulas[key], readers_of(key), overall, values)
+        def plan(key: Columns) -> list[Task]:
+            readers[key] = readers_of(key)
+            return self._tasks(key, formulas[key], readers[key], overall, values)
 
-        largest_first = sorted(keys, key=lambda key: -self.labels.size(key.columns))
-        scopes = dict.fromkeys(s for each in formulas.values() for s in each.needs if s.overall)
-        first = [partial(plan, key) for key in largest_first]
-        first += [partial(measure_overall, scope) for scope in scopes]
-        groups = sorted(filter(None, in_parallel(lambda step: step(), first)), key=len)
+        largest_first = sorted(terms, key=lambda key: -self.labels.size(key))
+        scopes = dict.fromkeys(scope for each in formulas.values() for scope in each.needs)
+        first = [partial(measure_overall, s) for s in scopes if s.level is Level.OVERALL]
+        first += [partial(plan, key) for key in largest_first]
+        groups = sorted(in_parallel(lambda step: step(), first), key=len)
         in_parallel(lambda task: task(), [task for group in groups for task in group])
+        for key, vocabulary in self.vocabularies.items():
+            for term in (term for term in terms.get(key, ()) if isinstance(term.statistic, Code)):
+                values[term.name] *= np.append(vocabulary.numbers, 0)[readers[key].codes]
         return values
 
     def _tasks(
         self,
-        key: Key,
+        key: Columns,
         formulas: Formulas,
         readers: Readers,
         overall: dict[Scope, State],
         values: dict[str, Floats],
     ) -> list[Task]:
         """One for each shard of the key's categories. Each fills in its rows of `values`."""
-        categories, codes = self.labels.coded(key.columns)
+        categories, codes = self.labels.coded(key)
         values.update({name: np.empty(len(readers.codes)) for name in formulas.names})
         bits = self._shard_bits(len(categories))
         count = (len(categories) >> bits) + 1
+        means = {
+            scope: self._state(scope, measures, slice(None), codes, len(categories))
+            for scope, measures in formulas.needs.items()
+            if scope.level is Level.MEANS
+        }
 
         def encode_shard(labels: Selection, rows: Selection) -> None:
             own = codes[labels] >> bits if bits else codes
             states = {
-                scope: overall.get(scope) or self._state(scope, measures, labels, own, count)
+                scope: overall.get(scope)
+                or means.get(scope)
+                or self._state(scope, measures, labels, own, count)
                 for scope, measures in formulas.needs.items()
             }
             shard = readers.shard(rows, bits)
@@ -114,11 +130,17 @@ class Encoder:
         categories: int,
     ) -> State:
         position = "fold" if isinstance(self.visibility, OtherFolds) else "time"
-        label = to_numpy(self.labels.table[LABEL])
-        columns = {position: self.positions[rows], "label": label[rows]}
+        columns = {
+            position: self.positions[rows],
+            "label": to_numpy(self.labels.table[LABEL])[rows],
+        }
+        if self.labels.target.is_weighted:
+            columns["weight"] = to_numpy(self.labels.table[WEIGHT])[rows]
         labels = pa.table(columns if codes is None else {**columns, "code": codes})
         sparse = categories * self._slots > labels.num_rows // 2
-        query = StateQuery(scope, measures, self.visibility, self.database.dialect, sparse)
+        query = (MeansQuery if scope.level is Level.MEANS else StateQuery)(
+            scope, measures, self.visibility, self.database.dialect, self.labels.target, sparse
+        )
         return self.database.query(query.sql, labels=labels), measures
 
     def _finish(
@@ -131,14 +153,14 @@ class Encoder:
             for measure in formulas.needs[scope]:
                 column = contiguous(state[f"m{measures.index(measure)}"])
                 seen[formulas.column(scope, measure)] = column.take(taken)
-            if scope.horizon.half_life:
+            if "era" in state.column_names:
                 seen[formulas.column(scope, None)] = contiguous(state["era"]).take(taken)
                 seen["cutoff"] = pa.array(readers.positions)
         values = self.database.query(formulas.query, seen=pa.table(seen))
         return dict(zip(formulas.names, map(to_numpy, values.columns), strict=True))
 
     def _rows(self, state: pa.Table, scope: Scope, readers: Readers) -> Ints:
-        codes = np.zeros_like(readers.codes) if scope.overall else readers.codes
+        codes = readers.codes if scope.level is Level.CATEGORY else np.zeros_like(readers.codes)
         match self.visibility:
             case Timeline(step):
                 slots = readers.ticks * np.int64(step // self.visibility.slot_width(scope.horizon))

@@ -1,4 +1,4 @@
-"""The final values at one cutoff: what a version stores and the online store serves."""
+"""The terms at one cutoff: what a version stores and the online store serves."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from feast_encodings.definitions.encoding import Encoding
-from feast_encodings.definitions.keys import Key
+from feast_encodings.definitions.features import Term, terms_of
+from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.statistics.woe import WoE
 from feast_encodings.engine.arrays import Floats, Ints, to_numpy
 from feast_encodings.engine.categories import Categories
 from feast_encodings.engine.database import Database
@@ -17,13 +19,14 @@ from feast_encodings.engine.matching import ABSENT, Wanted
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.readers import Readers
 from feast_encodings.engine.visibility import AtCutoff
+from feast_encodings.engine.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
 class ValueTable:
-    """One key's categories with their features. Any other category gets `fallbacks`."""
+    """One key's categories with their terms. Any other category gets `fallbacks`."""
 
-    columns: tuple[str, ...]
+    columns: Columns
     table: pa.Table
     fallbacks: Mapping[str, float]
 
@@ -32,30 +35,58 @@ class ValueTable:
         return {n: np.append(to_numpy(self.table[n]), self.fallbacks[n])[rows] for n in names}
 
 
-def final_values(
-    encoding: Encoding, labels: Labels, cutoff: int, database: Database
+def value_tables(
+    terms: Mapping[Columns, Sequence[Term]],
+    labels: Labels,
+    cutoff: int,
+    database: Database,
+    vocabularies: Mapping[Columns, Vocabulary],
 ) -> list[ValueTable]:
     visible = labels.times < cutoff
-    everything = visible.all()
+    rows = slice(None) if visible.all() else visible
 
-    def seen_codes(key: Key) -> Ints:
-        categories, codes = labels.coded(key.columns)
+    def seen_codes(columns: Columns) -> Ints:
+        categories, codes = labels.coded(columns)
         seen = np.zeros(len(categories), bool)
-        seen[codes if everything else codes[visible]] = True
+        seen[codes[rows]] = True
         return np.flatnonzero(seen)
 
-    seen = dict(zip(encoding.keys, in_parallel(seen_codes, encoding.keys), strict=True))
+    seen = dict(zip(terms, in_parallel(seen_codes, terms), strict=True))
 
-    def readers(key: Key) -> Readers:
-        return Readers(np.append(seen[key], ABSENT), np.full(len(seen[key]) + 1, cutoff), 1)
+    def readers(columns: Columns) -> Readers:
+        return Readers(np.append(seen[columns], ABSENT), np.full(len(seen[columns]) + 1, cutoff), 1)
 
-    encoder = Encoder(labels, labels.times, AtCutoff(cutoff), database)
-    values = encoder.encode(encoding.features, readers)
+    encoder = Encoder(labels, labels.times, AtCutoff(cutoff), database, vocabularies)
+    values = encoder.encode(terms, readers)
     tables = []
-    for key in encoding.keys:
-        names = [feature.name for feature in encoding.features if feature.key == key]
-        table = labels.coded(key.columns)[0].table.take(seen[key])
+    for columns, codes in seen.items():
+        names = [term.name for term in terms[columns]]
+        table = labels.coded(columns)[0].table.take(codes)
         for name in names:
             table = table.append_column(name, pa.array(values[name][:-1], from_pandas=True))
-        tables.append(ValueTable(key.columns, table, {n: float(values[n][-1]) for n in names}))
+        tables.append(ValueTable(columns, table, {name: float(values[name][-1]) for name in names}))
     return tables
+
+
+def final_values(
+    encoding: Encoding,
+    labels: Labels,
+    cutoff: int,
+    database: Database,
+    vocabularies: Mapping[Columns, Vocabulary],
+) -> tuple[list[ValueTable], dict[str, float]]:
+    """A version's tables, and the information value of each of its WoE features."""
+    terms, summed = terms_of(encoding.features), {}
+    for feature in encoding.features:
+        if isinstance(woe := feature.statistic, WoE):
+            summed[name := f"{feature.name}:information"] = feature.name
+            columns = feature.key.columns
+            terms[columns].append(Term(name, columns, woe.information, feature.variant))
+    tables = []
+    information: dict[str, float] = {}
+    for values in value_tables(terms, labels, cutoff, database, vocabularies):
+        extra = [name for name in values.fallbacks if name in summed]
+        information |= {summed[name]: float(to_numpy(values.table[name]).sum()) for name in extra}
+        fallbacks = {name: value for name, value in values.fallbacks.items() if name not in extra}
+        tables.append(ValueTable(values.columns, values.table.drop_columns(extra), fallbacks))
+    return tables, information

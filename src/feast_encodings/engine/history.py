@@ -1,26 +1,35 @@
 """Encoding the rows of a training set, each from the labels that it may see."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
-from feast_encodings.definitions.encoding import Encoding, Feature
-from feast_encodings.definitions.keys import Key
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.features import Feature, terms_of
+from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Expanding, Fitted
+from feast_encodings.definitions.statistics.code import Code
 from feast_encodings.engine.arrays import Column, Floats, Ints, Mask, decoded
+from feast_encodings.engine.assembly import assemble
+from feast_encodings.engine.categories import spelled
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.encoder import Encoder
 from feast_encodings.engine.final import ValueTable
-from feast_encodings.engine.folds import folds
+from feast_encodings.engine.hashing import identities
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import Labels
 from feast_encodings.engine.matching import ABSENT, Wanted
 from feast_encodings.engine.parallel import in_parallel, together
+from feast_encodings.engine.placement import noise, placements
 from feast_encodings.engine.readers import Readers
-from feast_encodings.engine.visibility import OtherFolds, Timeline
+from feast_encodings.engine.visibility import Timeline
+from feast_encodings.engine.vocabulary import vocabularies
+
+Values = dict[str, Floats]
 
 
 class Rows(Protocol):
@@ -36,7 +45,7 @@ class Final:
     """A version's values. A row that sees what the online store sees gets these very numbers."""
 
     cutoff: int
-    table: Callable[[Key], ValueTable]
+    table: Callable[[Columns], ValueTable]
 
 
 @dataclass(frozen=True)
@@ -46,70 +55,127 @@ class History:
     encoding: Encoding
     kinds: Mapping[str, Kind]
     load_labels: Callable[[], Labels]
+    database: Database
+    vocabularies: Mapping[Columns, pa.Table] = field(default_factory=dict)
     final: Final | None = None
     frozen: bool = False
 
-    def encode(
-        self, rows: Rows, features: Sequence[Feature], database: Database
-    ) -> dict[str, Floats]:
+    def encode(self, rows: Rows, features: list[Feature]) -> Values:
         scheme = self.encoding.scheme
-        names = list(dict.fromkeys(column for f in features for column in f.key.columns))
+        roles = {column: "a key" for feature in features for column in feature.columns}
+        if not isinstance(scheme, Expanding):
+            roles[scheme.row_id] = "row_id"
 
         def convert(name: str) -> Wanted:
-            return Wanted.of(name, rows.column(name, "a key"), self.kinds[name])
+            return Wanted.of(name, rows.column(name, roles[name]), self.kinds[name])
 
-        def place() -> tuple[Encoder, Ints, Mask]:
-            if isinstance(scheme, Expanding):
-                return self._by_time(rows, scheme, database)
-            return self._by_row_id(rows, scheme, database)
-
-        placed, converted = together(place, lambda: in_parallel(convert, names))
-        encoder, ticks, is_final = placed
-        wanted = dict(zip(names, converted, strict=True))
-
-        def readers(key: Key) -> Readers:
-            codes = encoder.labels.coded(key.columns)[0].find(wanted)
-            return Readers(codes, ticks, encoder.visibility.step)
-
-        if self.final is None or not is_final.any():
-            return encoder.encode(features, readers)
-        final = self._final_values(self.final, features, wanted)
-        if is_final.all():
-            return final
-        values = encoder.encode(features, readers)
-        return {name: np.where(is_final, final[name], values[name]) for name in values}
+        columns, labels = together(lambda: in_parallel(convert, roles), self.load_labels)
+        wanted = dict(zip(roles, columns, strict=True))
+        if isinstance(scheme, Expanding):
+            return self._by_time(scheme, labels, features, wanted, rows.times())
+        return self._by_row_id(scheme, labels, features, wanted)
 
     def _by_time(
-        self, rows: Rows, scheme: Expanding, database: Database
-    ) -> tuple[Encoder, Ints, Mask]:
-        ticks = np.maximum(rows.times() - nanoseconds(scheme.lag), FIRST_INSTANT) // scheme.step
+        self,
+        scheme: Expanding,
+        labels: Labels,
+        features: list[Feature],
+        wanted: Mapping[str, Wanted],
+        times: Ints,
+    ) -> Values:
+        ticks = ticks_of(times, scheme)
         is_final = np.zeros(len(ticks), bool)
         if self.final:
             last = self.final.cutoff // scheme.step
             is_final = ticks >= last if self.frozen else ticks == last
-        labels = self.load_labels()
-        encoder = Encoder(labels, labels.times, Timeline(scheme.step), database)
-        return encoder, ticks, is_final
+
+        def compute() -> Values:
+            numbered = vocabularies(features, labels, self.vocabularies)
+            encoder = Encoder(labels, labels.times, Timeline(scheme.step), self.database, numbered)
+            return self._one_pass(encoder, features, wanted, ticks)
+
+        return self._final_where(is_final, compute, features, wanted)
 
     def _by_row_id(
-        self, rows: Rows, scheme: Fitted, database: Database
-    ) -> tuple[Encoder, Ints, Mask]:
-        labels = self.load_labels()
+        self, scheme: Fitted, labels: Labels, features: list[Feature], wanted: Mapping[str, Wanted]
+    ) -> Values:
         labels = labels.before(self.final.cutoff) if self.final else labels
-        ids = Wanted.of(
-            scheme.row_id, rows.column(scheme.row_id, "row_id"), labels.kinds[scheme.row_id]
-        )
-        members = ids.among(decoded(labels.table[scheme.row_id]))
-        fold = folds(labels, scheme, database)
-        encoder = Encoder(labels, fold, OtherFolds(int(fold.max(initial=0)) + 1), database)
-        return encoder, np.append(fold, fold.dtype.type(0))[members], members == ABSENT
+        members = wanted[scheme.row_id].among(decoded(labels.table[scheme.row_id]))
+        # A code uses no label, so training rows get the version's too.
+        codes = [feature for feature in features if isinstance(feature.statistic, Code)]
+        fitted = [feature for feature in features if feature not in codes]
 
-    @staticmethod
-    def _final_values(
-        final: Final, features: Sequence[Feature], wanted: Mapping[str, Wanted]
-    ) -> dict[str, Floats]:
-        def look_up(key: Key) -> dict[str, Floats]:
-            return final.table(key).look_up(wanted, [f.name for f in features if f.key == key])
+        def compute() -> Values:
+            values = _average(
+                self._one_pass(
+                    Encoder(labels, places, seen, self.database), fitted, wanted, places[members]
+                )
+                for seen, places in placements(labels, scheme, self.database)
+            )
+            if scheme.noise:
+                ids = identities(labels.table[scheme.row_id], self.database)[members]
+                for feature in (feature for feature in fitted if feature.statistic.reads_labels):
+                    values[feature.name] += noise(ids, scheme, feature.name)
+            return values
 
-        found = in_parallel(look_up, dict.fromkeys(feature.key for feature in features))
-        return {name: column for values in found for name, column in values.items()}
+        values = self._final_where(members == ABSENT, compute, fitted, wanted)
+        return values | self._final(codes, wanted)
+
+    def _one_pass(
+        self, encoder: Encoder, features: list[Feature], wanted: Mapping[str, Wanted], ticks: Ints
+    ) -> Values:
+        def readers(columns: Columns) -> Readers:
+            codes = encoder.labels.coded(columns)[0].find(wanted)
+            return Readers(codes, ticks, encoder.visibility.step)
+
+        terms = encoder.encode(terms_of(features), readers)
+        return assemble(features, terms, self.kinds, lambda columns: spelled(columns, wanted))
+
+    def _final_where(
+        self,
+        is_final: Mask,
+        compute: Callable[[], Values],
+        features: list[Feature],
+        wanted: Mapping[str, Wanted],
+    ) -> Values:
+        if self.final and is_final.all():
+            return self._final(features, wanted)
+        values = compute()
+        if len(rows := np.flatnonzero(is_final)):
+            few = {name: column.take(rows) for name, column in wanted.items()}
+            for name, column in self._final(features, few).items():
+                values[name][rows] = column
+        return values
+
+    def _final(self, features: list[Feature], wanted: Mapping[str, Wanted]) -> Values:
+        terms = terms_of(features)
+
+        def look_up(columns: Columns) -> Values:
+            assert self.final
+            return self.final.table(columns).look_up(wanted, [term.name for term in terms[columns]])
+
+        found = {name: v for values in in_parallel(look_up, terms) for name, v in values.items()}
+        return assemble(features, found, self.kinds, lambda columns: spelled(columns, wanted))
+
+
+def ticks_of(times: Ints, scheme: Expanding) -> Ints:
+    """Each reader's cutoff, in steps since the epoch."""
+    ticks: Ints = (
+        np.maximum(times - nanoseconds(scheme.lag), FIRST_INSTANT) if scheme.lag else times
+    )
+    return ticks // scheme.step
+
+
+def _average(passes: Iterator[Values]) -> Values:
+    """Over the passes in which a row has a value: the first in an order may have none."""
+    sums = next(passes)
+    seen: Values = {}
+    for values in passes:
+        for name, column in values.items():
+            if name not in seen:
+                seen[name], sums[name] = 1.0 - np.isnan(sums[name]), np.nan_to_num(sums[name])
+            sums[name] += np.nan_to_num(column)
+            seen[name] += ~np.isnan(column)
+    for name, count in seen.items():
+        sums[name] /= np.where(count > 0, count, np.nan)
+    return sums

@@ -2,25 +2,28 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from datetime import timedelta
 from difflib import get_close_matches
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feast_encodings.definitions import limits
 from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, nanoseconds
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding, Fitted
-from feast_encodings.engine.arrays import Floats, Ints, Mask, coded, decoded, to_numpy
+from feast_encodings.definitions.statistics.code import Code
+from feast_encodings.engine.arrays import Floats, Ints, Mask, decoded, to_numpy
+from feast_encodings.engine.assembly import declared_numbers
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.labels import LABEL, TIME, Labels
-from feast_encodings.engine.matching import ABSENT, Wanted, stored_form, stored_key
+from feast_encodings.engine.labels import LABEL, TIME, WEIGHT, Labels
+from feast_encodings.engine.matching import stored_form, stored_key
 from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.engine.targets import check_binary, label_values, refuse, weights
 from feast_encodings.engine.timestamps import read_times
 from feast_encodings.errors import DataError, DefinitionError
-
-_NUMBERS = (Kind.INTEGER, Kind.UNSIGNED, Kind.FLOAT, Kind.FLOAT32, Kind.BOOLEAN)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,10 @@ class Intake:
                     f"the source has no column '{column}', which is {role}. {hint} "
                     f"Its columns are: {', '.join(schema.names)}."
                 )
+        for key in self.encoding.keys:
+            for code in self.encoding.statistics_of(key).values():
+                if isinstance(code, Code):
+                    declared_numbers(code.categories or (), key.columns, self.kinds)
 
     @property
     def _needed(self) -> dict[str, str]:
@@ -64,54 +71,41 @@ class Intake:
             passing = self.database.passing(rows, self.encoding.where)
             skipped["where"] = rows.num_rows - len(passing)
             rows = rows.take(passing)
-        values = self._values(rows)
-        times, reasons = self._times(rows)
+        target = self.encoding.target
+        values = label_values(rows, target)
+        times, present = self._times(rows)
+        if target.matures_after is not None:
+            values, times = self._matured(rows, values, times, present.pop("not known yet"))
+        present = {
+            "no label": ~np.isnan(values),
+            **present,
+            "far in the future": times < LAST_INSTANT,
+        }
+        numbers = {TIME: times, **self._weighed(rows, values)}
+        if WEIGHT in numbers:
+            present["no weight"] = ~np.isnan(numbers[WEIGHT])
         usable = np.ones(rows.num_rows, bool)
-        for reason, present in {"no label": ~np.isnan(values), **reasons}.items():
-            skipped[reason] = int((usable & ~present).sum())
-            usable &= present
+        for reason, has in present.items():
+            skipped[reason] = int((usable & ~has).sum())
+            usable &= has
+        with np.errstate(invalid="ignore"):
+            small = numbers[LABEL].astype(np.int8)
+        if ((small == numbers[LABEL]) | ~usable).all():
+            numbers[LABEL] = small
 
-        kinds = self.kinds
-        keys = {column for key in self.encoding.keys for column in key.columns}
-        binary = ((values == 0) | (values == 1) | ~usable).all()
-        labels = (values == 1).view(np.int8) if binary else values
-        table = rows.select(list(kinds)).append_column(TIME, [times]).append_column(LABEL, [labels])
-        if not usable.all():
-            table = table.filter(usable)
+        kinds, keys = self.kinds, self.encoding.key_columns
+        table = pa.table({**{name: rows[name] for name in kinds}, **numbers})
+        table = table if usable.all() else table.filter(usable)
 
         def store(name: str) -> pa.Array:
             return (stored_key if name in keys else stored_form)(table[name], kinds[name])
 
         largest_first = sorted(kinds, key=lambda name: -table[name].nbytes)
         stored = dict(zip(largest_first, in_parallel(store, largest_first), strict=True))
-        stored = {name: stored[name] for name in kinds}
-        return Labels(pa.table({**stored, TIME: table[TIME], LABEL: table[LABEL]}), kinds), +skipped
-
-    def _values(self, rows: pa.Table) -> Floats:
-        """Each row's label as a number, or NaN if it is not known."""
-        target = self.encoding.target
-        name, kind = target.column, Kind.of(target.column, rows[target.column].type)
-        if target.positive is None and kind not in _NUMBERS:
-            if pa.types.is_null(rows[name].type):
-                return np.full(rows.num_rows, np.nan)
-            raise DefinitionError(
-                f"the target '{name}' holds {kind}, not numbers. Say which value counts as 1, "
-                f"as in Target('{name}', positive=...)."
-            )
-        if target.positive is None:
-            values = to_numpy(decoded(rows[name]).cast(pa.float64(), safe=False))
-            refuse(name, values, np.isinf(values), "infinite", "Make them null or finite")
-            return values
-        column = stored_form(rows[name], kind)
-        positive = Wanted.of(name, pa.array([target.positive]), kind)
-        distinct, codes = coded(column)
-        code = positive.among(distinct)[0]
-        if code == ABSENT and len(others := distinct.drop_null()) > 1:
-            raise DefinitionError(
-                f"positive={target.positive!r} never occurs in '{name}', which holds "
-                f"{others[:5].to_pylist()}. Pass one of its values."
-            )
-        return np.where(to_numpy(column.is_valid()), codes == code, np.nan)
+        for name in keys:
+            _check_length(name, stored[name].dictionary)
+        table = pa.table({name: stored.get(name, table[name]) for name in table.column_names})
+        return Labels(table, kinds, target), +skipped
 
     def _times(self, rows: pa.Table) -> tuple[Ints, dict[str, Mask]]:
         """When each label became known, and for each reason why it may not be, where it is."""
@@ -119,25 +113,55 @@ class Intake:
         times, dated = read_times(self.event_time, rows[self.event_time])
         early = dated & (times <= FIRST_INSTANT)
         refuse(self.event_time, rows[self.event_time], early, "from before 1900", "Make them null")
-        present = {"no event time": dated}
         if target.delay:
             times += nanoseconds(target.delay)
+        is_known = dated
         if target.known_at:
-            known, present["not known yet"] = read_times(target.known_at, rows[target.known_at])
-            np.maximum(times, known, out=times)
-        present["not known yet"] = present.get("not known yet", dated) & (times < LAST_INSTANT)
-        return times, present
+            known_at, is_known = read_times(target.known_at, rows[target.known_at])
+            np.maximum(times, known_at, out=times)
+        return times, {"no event time": dated, "not known yet": is_known}
+
+    def _matured(
+        self, rows: pa.Table, values: Floats, known_at: Ints, is_known: Mask
+    ) -> tuple[Floats, Ints]:
+        """Silence until maturity is a 0, and stays one, so that the past never changes."""
+        times = read_times(self.event_time, rows[self.event_time])[0]
+        times += nanoseconds(self.encoding.target.matures_after or timedelta(0))
+        return np.where(is_known & (known_at <= times), np.nan_to_num(values), 0), times
+
+    def _weighed(self, rows: pa.Table, values: Floats) -> dict[str, Floats]:
+        """LABEL, and WEIGHT if there is one. With trials, LABEL is what the row adds to the sum."""
+        target = self.encoding.target
+        weight = weights(rows, target.weight, "weight") if target.weight else None
+        trials = weights(rows, target.trials, "trials") if target.trials else None
+        if not target.classes and any(
+            f.statistic.needs_binary_labels for f in self.encoding.features
+        ):
+            check_binary(target.column, values, trials)
+        if trials is None:
+            return {LABEL: values} if weight is None else {LABEL: values, WEIGHT: weight}
+        impossible = (trials == 0) & (np.abs(values) > 0)
+        refuse(target.column, values, impossible, "not 0 though their trials are", "Fix the trials")
+        if weight is None:
+            return {LABEL: values, WEIGHT: trials}
+        return {LABEL: values * weight, WEIGHT: trials * weight}
+
+
+def _check_length(name: str, values: pa.Array) -> None:
+    if values.type in (pa.large_string(), pa.large_binary()):
+        long = to_numpy(pc.binary_length(values)) > limits.KEY_BYTES
+        refuse(name, values, long, f"over {limits.KEY_BYTES:,} bytes long", "Hash or shorten them")
 
 
 def check_row_ids(labels: Labels, scheme: Expanding | Fitted) -> None:
     """A training row that cannot be told from the others would see its own label."""
     if isinstance(scheme, Expanding):
         return
-    for name in filter(None, (scheme.row_id, scheme.fold_column)):
-        if missing := decoded(labels.table[name]).null_count:
+    for name, role in scheme.columns.items():
+        if role != "group" and (missing := labels.table[name].null_count):
             raise DataError(
                 f"column '{name}' is null in {missing:,} labelled rows, and "
-                f"{scheme.columns[name]} needs a value in each. Fill it, or filter with where=."
+                f"{role} needs a value in each. Fill it, or filter with where=."
             )
     ids = decoded(labels.table[scheme.row_id])
     ascending = pc.all(pc.less(ids[:-1], ids[1:]), min_count=0).as_py()
@@ -147,12 +171,4 @@ def check_row_ids(labels: Labels, scheme: Expanding | Fitted) -> None:
             f"row ids must be unique, but column '{scheme.row_id}' has duplicates: "
             f"{len(repeated):,} ids, such as {repeated[0]['values'].as_py()!r}. Use a unique "
             "column as row_id; to keep related rows in one fold, pass theirs as group=."
-        )
-
-
-def refuse(name: str, values: Floats | pa.ChunkedArray, bad: Mask, what: str, fix: str) -> None:
-    if bad.any():
-        raise DataError(
-            f"column '{name}' has {bad.sum():,} values that are {what}, such as "
-            f"{values[int(bad.argmax())]}. {fix}, or filter them out with where=."
         )

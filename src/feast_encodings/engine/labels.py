@@ -1,24 +1,27 @@
 """The labels of a source: all that any statistic needs, and nothing else."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
+from feast_encodings.definitions.target import Target
 from feast_encodings.engine.arrays import Ints, to_numpy
 from feast_encodings.engine.categories import Categories
 from feast_encodings.engine.kinds import Kind
 
 TIME = "__time"
 LABEL = "__label"
+WEIGHT = "__weight"
 
 
 @dataclass(frozen=True)
 class Labels:
-    """One row a label: TIME, LABEL, key columns as dictionaries, and the scheme's columns."""
+    """One row a label: TIME, LABEL, any WEIGHT, the keys as dictionaries, the scheme's columns."""
 
     table: pa.Table
     kinds: Mapping[str, Kind]
+    target: Target
     _coded: dict[tuple[str, ...], tuple[Categories, Ints]] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -40,4 +43,4 @@ class Labels:
 
     def before(self, cutoff: int) -> "Labels":
         visible = self.times < cutoff
-        return self if visible.all() else Labels(self.table.filter(visible), self.kinds)
+        return self if visible.all() else replace(self, table=self.table.filter(visible))

@@ -65,7 +65,7 @@ class Wanted:
                 codes = column.cat.codes.to_numpy() % np.int64(len(categories))  # -1 is the null
                 return cls._convert(categories, kind)._repeated(codes)
             if column.dtype == object:
-                return cls._objects(column.to_numpy(), kind)
+                return cls.of_objects(column.to_numpy(), kind)
             column = pa.array(column, from_pandas=True)
         values = decoded(column)
         if pa.types.is_nested(values.type):
@@ -79,7 +79,7 @@ class Wanted:
         return cls._by_value(distinct.to_pylist(), kind)._repeated(indices)
 
     @classmethod
-    def _objects(cls, objects: NDArray[np.object_], kind: Kind) -> "Wanted":
+    def of_objects(cls, objects: NDArray[np.object_], kind: Kind) -> "Wanted":
         # Readers of Parquet and CSV make one string for each distinct value. Telling rows apart by
         # address is then much faster than reading every string.
         addresses = np.frombuffer(np.ascontiguousarray(objects).data, np.intp)
@@ -116,6 +116,9 @@ class Wanted:
 
     def _repeated(self, indices: Ints) -> "Wanted":
         return Wanted(self.values, indices if self.rows is None else self.rows[indices])
+
+    def take(self, rows: Ints) -> "Wanted":
+        return Wanted(self.values.take(rows)) if self.rows is None else self._repeated(rows)
 
     def among(self, known: pa.Array) -> Ints:
         """Each row's position in `known`, or ABSENT. A null finds a null."""

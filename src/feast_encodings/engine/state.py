@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from feast_encodings.definitions.clock import LAST_INSTANT, nanoseconds
-from feast_encodings.definitions.evidence import Measure, Scope
+from feast_encodings.definitions.evidence import Level, Scope
+from feast_encodings.definitions.measures import Measure
+from feast_encodings.definitions.target import Target
 from feast_encodings.engine.decay import Decay
 from feast_encodings.engine.sql import Dialect, chain, select_list
 from feast_encodings.engine.visibility import NO_FOLD, AtCutoff, OtherFolds, Timeline, Visibility
@@ -25,6 +27,7 @@ class StateQuery:
     measures: Sequence[Measure]
     visibility: Visibility
     dialect: Dialect
+    target: Target
     sparse: bool = False
 
     @property
@@ -32,7 +35,7 @@ class StateQuery:
         steps = self._weighed()
         match self.visibility:
             case AtCutoff():
-                steps["state"] = self._cells()
+                steps["state"] = self._by_slot(self._aggregates("weighed"))
             case OtherFolds(count) if count <= FEW_FOLDS:
                 steps |= self._grouped() | self._fold_by_fold(count)
             case OtherFolds():
@@ -61,22 +64,35 @@ class StateQuery:
         mergeable = all(measure.of_cells for measure in self.measures)
         return "cells" if mergeable and not self.sparse else "weighed"
 
+    @property
+    def _in_cells(self) -> list[Measure]:
+        inputs = (needed for measure in self.measures for needed in measure.inputs)
+        return list(dict.fromkeys([*self.measures, *inputs]))
+
     def _aggregates(self, rows: str, over: str = "", suffix: str = "") -> str:
         """The measures of `weighed` labels, or of cells."""
-        return ", ".join(
-            f"{sql.format(cell=f'cell_{name}', over=over)} AS {name}{suffix}"
-            for name, measure in zip(self._names, self.measures, strict=True)
-            if (sql := measure.of_labels if rows == "weighed" else measure.of_cells)
-        )
+        cell = {measure: f"c{i}" for i, measure in enumerate(self._in_cells)}
+        values = {}
+        for name, measure in zip(self._names, self.measures, strict=True):
+            sql = measure.of_labels if rows == "weighed" else measure.of_cells or ""
+            values[name + suffix] = sql.format(
+                *map(cell.get, measure.inputs), cell=cell[measure], over=over
+            )
+        return select_list(values)
 
     def _weighed(self) -> dict[str, str]:
         """Each label with its slot, weight and total."""
         horizon, visibility = self.scope.horizon, self.visibility
-        code = "0" if self.scope.overall else "code"
+        code = "0" if self.scope.level is Level.OVERALL else "code"
         position = "fold" if isinstance(visibility, OtherFolds) else "time"
+        label, weight, total = "CAST(label AS DOUBLE)", "1e0", "CAST(label AS DOUBLE)"
+        if self.target.is_weighted:
+            # A row that weighs nothing keeps its place among the folds, as an empty label.
+            label, weight = f"CASE WHEN weight > 0 THEN {label} END", "nullif(weight, 0)"
+            total = label if self.target.trials else f"{label} * weight"
         known = f"""
-            SELECT {code} AS code, {position}, CAST(label AS DOUBLE) AS label,
-                   1e0 AS weight, CAST(label AS DOUBLE) AS total
+            SELECT {code} AS code, {position},
+                   {label} AS label, {weight} AS weight, {total} AS total
             FROM labels"""
         if isinstance(visibility, AtCutoff):
             known += f" WHERE {visibility.condition(horizon)}"
@@ -100,21 +116,16 @@ class StateQuery:
                 FROM eras""",
         }
 
-    def _cells(self) -> str:
-        """The labels of each category and slot as one row."""
+    def _by_slot(self, values: str) -> str:
         native = "bool_or(native)" if self.scope.horizon.half_life else "true"
         return f"""
-            SELECT {self._place}, {self._aggregates("weighed")}, {native} AS native
+            SELECT {self._place}, {values}, {native} AS native
             FROM weighed GROUP BY {self._place}"""
 
     def _grouped(self) -> dict[str, str]:
-        if self._rows == "weighed":
-            return {}
-        renamed = select_list({f"cell_{name}": name for name in self._names})
-        return {
-            "grouped": self._cells(),
-            "cells": f"SELECT {self._place}, {renamed}, native FROM grouped",
-        }
+        """The labels of each category and slot as one cell."""
+        cells = {f"c{i}": m.of_labels.format(over="") for i, m in enumerate(self._in_cells)}
+        return {"cells": self._by_slot(select_list(cells))} if self._rows == "cells" else {}
 
     def _framed(self, rows: str, frame: str) -> str:
         return f"""

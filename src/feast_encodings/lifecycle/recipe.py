@@ -12,12 +12,13 @@ import pyarrow as pa
 from feast_encodings.definitions.clock import FIRST_INSTANT, as_utc, instant, nanoseconds
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine import folds
+from feast_encodings.engine import hashing
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.final import final_values
 from feast_encodings.engine.intake import Intake, check_row_ids
 from feast_encodings.engine.labels import Labels
 from feast_encodings.engine.parallel import in_parallel, together
+from feast_encodings.engine.vocabulary import vocabularies
 from feast_encodings.errors import RequestError
 from feast_encodings.lifecycle.progress import Progress
 from feast_encodings.sources.source import Source
@@ -83,11 +84,17 @@ class Recipe:
         labels, skipped = read
         progress(f"Computing statistics of {len(labels):,} labels", 0, None)
 
-        def values() -> list[StoredValues]:
-            tables = final_values(self.encoding, labels, nanoseconds(cutoff), database)
-            return in_parallel(archive.put_values, tables)
+        earlier = archive.vocabularies(archive.newest())
+        numbered = vocabularies(self.encoding.features, labels, earlier)
+        every_vocabulary = earlier | {key: each.table for key, each in numbered.items()}
 
-        stored_values, stored = together(values, lambda: archive.put_labels(labels))
+        def values() -> tuple[list[StoredValues], dict[str, float]]:
+            tables, information = final_values(
+                self.encoding, labels, nanoseconds(cutoff), database, numbered
+            )
+            return in_parallel(archive.put_values, tables), information
+
+        computed, stored = together(values, lambda: archive.put_labels(labels))
         used = int((labels.times < nanoseconds(cutoff)).sum())
         identity = [self.encoding.model_dump_json(), cutoff.isoformat(), [t.sha256 for t in stored]]
         return Version(
@@ -104,7 +111,9 @@ class Recipe:
                 skipped=skipped + Counter({"after the cutoff": len(labels) - used}),
             ),
             kinds=dict(labels.kinds),
-            hash_algorithm=folds.ALGORITHM,
+            hash_algorithm=hashing.ALGORITHM,
             labels=tuple(stored),
-            values=tuple(stored_values),
+            values=tuple(computed[0]),
+            information_value=computed[1],
+            vocabularies=tuple(map(archive.put_vocabulary, every_vocabulary.values())),
         )

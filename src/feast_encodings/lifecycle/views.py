@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from feast_encodings.definitions.clock import as_utc, nanoseconds
-from feast_encodings.definitions.keys import Key
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.engine.arrays import Floats
-from feast_encodings.engine.final import ValueTable
 from feast_encodings.engine.history import Final, History, Rows
 from feast_encodings.errors import VersionError
 from feast_encodings.lifecycle.publisher import Publisher
@@ -26,18 +24,23 @@ class View:
 
     def _encode(self, history: History, rows: Rows, names: Sequence[str]) -> dict[str, Floats]:
         features = [feature for feature in history.encoding.features if feature.name in names]
-        return history.encode(rows, features, self.settings.database())
+        return history.encode(rows, features)
 
     def _history(self, version: Version, names: Sequence[str], *, frozen: bool) -> History:
         archive, definition = self.publisher.archive, version.definition
         if lacking := set(names) - {feature.name for feature in definition.features}:
             raise lacking_feature(self.name, version.id, min(lacking))
 
-        def table(key: Key) -> ValueTable:
-            return archive.values(version.values[definition.keys.index(key)])
-
-        final = Final(nanoseconds(version.cutoff), table)
-        return History(definition, version.kinds, lambda: archive.labels(version), final, frozen)
+        stored = {values.columns: values for values in version.values}
+        return History(
+            definition,
+            version.kinds,
+            lambda: archive.labels(version),
+            self.settings.database(),
+            archive.vocabularies(version),
+            Final(nanoseconds(version.cutoff), lambda columns: archive.values(stored[columns])),
+            frozen,
+        )
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,15 @@ class LiveView(View):
         if live and self.recipe.gave(live):
             history = self._history(live, names, frozen=False)
         else:
-            database = self.settings.database()
+            database, archive = self.settings.database(), self.publisher.archive
             kinds = self.recipe.intake(database).kinds
-            history = History(encoding, kinds, lambda: self.recipe.read(database)[0])
+            history = History(
+                encoding,
+                kinds,
+                lambda: self.recipe.read(database)[0],
+                database,
+                archive.vocabularies(archive.newest()),
+            )
         return self._encode(history, rows, names), None
 
     def _draft(self, cutoff: datetime) -> Version:
@@ -108,9 +117,9 @@ class LiveView(View):
         """A fitted scheme ignores time, so "now" is no new version unless it has new labels."""
         archive = self.publisher.archive
         if until_now and not isinstance(draft.definition.scheme, Expanding):
-            for newest in map(archive.get, archive.ids()[-1:]):
-                if self._same_answers(draft, newest):
-                    return newest
+            newest = archive.newest()
+            if newest and self._same_answers(draft, newest):
+                return newest
         return archive.commit(draft)
 
     @staticmethod

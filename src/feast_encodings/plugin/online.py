@@ -12,6 +12,7 @@ from feast.infra.registry.base_registry import BaseRegistry
 from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 from feast.type_map import feast_value_type_to_python_type
 
+from feast_encodings.definitions import limits
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin.internals import Features, Resolution, StockRead
 from feast_encodings.plugin.references import check_unversioned, column_name
@@ -167,6 +168,11 @@ def _as_columns(rows: EntityRows) -> dict[str, list[Any]]:
             raise RequestError("pass at least one entity row, and the same keys in each.")
         rows = {name: [row[name] for row in rows] for name in rows[0]}
     columns = {name: _as_list(name, values) for name, values in rows.items()}
+    if any(len(values) > limits.ROWS_IN_ONLINE_REQUEST for values in columns.values()):
+        raise RequestError(
+            f"an online request may have {limits.ROWS_IN_ONLINE_REQUEST:,} rows. Split it, or use "
+            "get_historical_features."
+        )
     if len({len(values) for values in columns.values()}) > 1:
         raise RequestError("the entity columns differ in length. Give each a value for every row.")
     return columns

@@ -5,22 +5,24 @@ values in *buckets* of a few kilobytes. Stores cannot delete a row, so shelves a
 each bucket starts with its version's stamp: a reader can tell a lost or replaced one.
 """
 
+import math
 import struct
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import date, datetime
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.features import Feature
 from feast_encodings.engine.kinds import Kind
+from feast_encodings.engine.tokens import BOUNDARY
 from feast_encodings.versions.manifest import Version
 from feast_encodings.versions.record import Part, Record
 
 POINTER_ROW = "live"
 BUCKET_BYTES = 3_000
 
-# UTF-8 never uses these bytes, so no text can pass for a null or for two categories.
-_BOUNDARY, _CROSS, _NULL = b"\xff", b"\xfe", b"\xfd"
 _HEADER = struct.Struct("<8sI")
 
 
@@ -41,6 +43,11 @@ class Section(Part):
     fallbacks: dict[str, float | None]
     buckets: int
 
+    @cached_property
+    def fallback_row(self) -> bytes:
+        values = (math.nan if value is None else value for value in self.fallbacks.values())
+        return struct.pack(f"<{len(self.fallbacks)}d", *values)
+
 
 class Pointer(Record):
     """All that a reader needs to know of the live version."""
@@ -49,6 +56,7 @@ class Pointer(Record):
     fingerprint: str
     cutoff: datetime
     shelf: int
+    definition: Encoding
     kinds: dict[str, Kind]
     sections: tuple[Section, ...]
 
@@ -67,6 +75,7 @@ class Pointer(Record):
             fingerprint=version.fingerprint,
             cutoff=version.cutoff,
             shelf=shelf,
+            definition=version.definition,
             kinds=version.kinds,
             sections=tuple(sections),
         )
@@ -75,22 +84,12 @@ class Pointer(Record):
     def stamp(self) -> bytes:
         return bytes.fromhex(self.fingerprint)[:8]
 
+    @cached_property
+    def features(self) -> dict[str, Feature]:
+        return {feature.name: feature for feature in self.definition.features}
+
     def row_name(self, section: int, bucket: int) -> str:
         return f"{self.shelf}/{section}/{bucket}"
-
-
-def token(canonical: Any) -> bytes:
-    """The bytes that stand for a value in the canonical form of its kind."""
-    if canonical is None:
-        return _NULL
-    if isinstance(canonical, bytes):
-        canonical = canonical.hex()
-    text = canonical.isoformat() if isinstance(canonical, date) else str(canonical)
-    return text.encode("utf-8", "backslashreplace")
-
-
-def cross(tokens: Iterable[bytes]) -> bytes:
-    return _CROSS.join(tokens)
 
 
 #: A category's bucket is this, modulo the number of buckets.
@@ -100,13 +99,14 @@ category_hash = zlib.crc32
 def pack(stamp: bytes, categories: Sequence[bytes], values: bytes) -> bytes:
     """A bucket. `values` is a row of little-endian doubles for each category."""
     header = _HEADER.pack(stamp, len(values))
-    return b"".join((header, values, _BOUNDARY.join((b"", *categories, b""))))
+    return b"".join((header, values, BOUNDARY.join((b"", *categories, b""))))
 
 
-def unpack(bucket: bytes, category: bytes, row: struct.Struct) -> tuple[float, ...] | None:
-    """One category's values, found without decoding the others."""
+def unpack(bucket: bytes, category: bytes, row_size: int) -> bytes | None:
+    """One category's row, found without decoding the others."""
     start = _HEADER.size + _HEADER.unpack_from(bucket)[1]
-    found = bucket.find(_BOUNDARY + category + _BOUNDARY, start)
+    found = bucket.find(BOUNDARY + category + BOUNDARY, start)
     if found < 0:
         return None
-    return row.unpack_from(bucket, _HEADER.size + bucket.count(_BOUNDARY, start, found) * row.size)
+    row = _HEADER.size + bucket.count(BOUNDARY, start, found) * row_size
+    return bucket[row : row + row_size]

@@ -1,27 +1,28 @@
 """Looking categories up in the live version."""
 
-import struct
+import math
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from feast_encodings.engine.kinds import NO_MATCH, Kind
-from feast_encodings.errors import RequestError, VersionError
+import numpy as np
+
+from feast_encodings.engine.arrays import Floats
+from feast_encodings.engine.assembly import assemble
+from feast_encodings.engine.tokens import crossed, tokens_of
+from feast_encodings.errors import VersionError
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.layout import (
     POINTER_ROW,
     OnlineTable,
     Pointer,
     category_hash,
-    cross,
-    token,
     unpack,
 )
 
 BucketName: TypeAlias = tuple[bytes, int, int]
 Columns: TypeAlias = Callable[[str], Sequence[Any]]
-_NO_CATEGORY = b"\xfc"
 
 
 @dataclass(frozen=True)
@@ -101,21 +102,20 @@ class Reader:
         self, pointer: Pointer, features: Sequence[str], columns: Columns
     ) -> Generator[list[str], list[bytes | None], Answer | None]:
         """None if a bucket is not on the pointer's shelf."""
-        wanted, stamp = set(features), pointer.stamp
-        tokens: dict[str, list[bytes]] = {}
+        if lacking := set(features) - pointer.features.keys():
+            raise lacking_feature(self._view, pointer.version, min(lacking))
+        asked, stamp = [pointer.features[name] for name in features], pointer.stamp
+        wanted = {term.name for feature in asked for term in feature.terms}
+        names = dict.fromkeys(name for feature in asked for name in feature.columns)
+        tokens = {name: tokens_of(name, columns(name), pointer.kinds[name]) for name in names}
         requests = []
         for number, section in enumerate(pointer.sections):
-            if wanted.isdisjoint(section.fallbacks):
-                continue
-            for name in section.columns:
-                if name not in tokens:
-                    tokens[name] = _tokens(name, columns(name), pointer.kinds[name])
-            first, *others = (tokens[name] for name in section.columns)
-            categories = list(map(cross, zip(first, *others, strict=True))) if others else first
-            homes = {
-                c: (stamp, number, category_hash(c) % section.buckets) for c in set(categories)
-            }
-            requests.append((section, categories, homes))
+            if not wanted.isdisjoint(section.fallbacks):
+                categories = crossed([tokens[name] for name in section.columns])
+                homes = {
+                    c: (stamp, number, category_hash(c) % section.buckets) for c in set(categories)
+                }
+                requests.append((section, categories, homes))
 
         needed = {home for _, _, homes in requests for home in homes.values()}
         buckets = self._cache.get(needed)
@@ -131,18 +131,28 @@ class Reader:
             self._cache.put(fetched)
             buckets |= fetched
 
-        values: dict[str, list[float | None]] = {}
+        terms: dict[str, Floats] = {}
         for section, categories, homes in requests:
-            layout = struct.Struct(f"<{len(section.fallbacks)}d")
-            fallback = tuple(section.fallbacks.values())
-            found = {c: unpack(buckets[home], c, layout) or fallback for c, home in homes.items()}
-            rows = [found[category] for category in categories]
-            for i, name in enumerate(section.fallbacks):
-                if name in wanted:
-                    values[name] = [v if (v := row[i]) == v else None for row in rows]
-        if lacking := wanted - values.keys():
-            raise lacking_feature(self._view, pointer.version, min(lacking))
-        return Answer(pointer, list(tokens), values)
+            fallback = section.fallback_row
+            found = {
+                c: unpack(buckets[home], c, len(fallback)) or fallback for c, home in homes.items()
+            }
+            rows = np.frombuffer(b"".join([found[category] for category in categories]), "<f8")
+            terms.update(
+                zip(section.fallbacks, rows.reshape(-1, len(section.fallbacks)).T, strict=True)
+            )
+        values = assemble(
+            asked,
+            terms,
+            pointer.kinds,
+            lambda key: (crossed([tokens[c] for c in key]), slice(None)),
+        )
+        return Answer(pointer, list(tokens), {name: _as_list(v) for name, v in values.items()})
+
+
+def _as_list(values: Floats) -> list[float | None]:
+    listed: list[Any] = values.tolist()
+    return [v if v == v else None for v in listed] if math.isnan(sum(listed)) else listed
 
 
 def lacking_feature(view: str, version: str, feature: str) -> VersionError:
@@ -150,10 +160,3 @@ def lacking_feature(view: str, version: str, feature: str) -> VersionError:
         f"the live version, {version}, has no feature '{feature}': it was built before the "
         f"definition changed. Run `feast-encodings build {view} --promote`."
     )
-
-
-def _tokens(name: str, values: Sequence[Any], kind: Kind) -> list[bytes]:
-    try:
-        return [_NO_CATEGORY if c is NO_MATCH else token(c) for c in map(kind.canonical, values)]
-    except RequestError as error:
-        raise RequestError(f"in column '{name}', {error}") from None

@@ -5,13 +5,12 @@ from datetime import datetime
 from itertools import islice
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
-from feast_encodings.engine.arrays import is_text, to_numpy
+from feast_encodings.engine.arrays import to_numpy
 from feast_encodings.engine.final import ValueTable
+from feast_encodings.engine.tokens import crossed, stored_tokens
 from feast_encodings.errors import VersionError
-from feast_encodings.serving.layout import OnlineTable, Pointer, category_hash, cross, pack, token
+from feast_encodings.serving.layout import OnlineTable, Pointer, category_hash, pack
 
 BUCKETS_IN_BATCH = 500
 
@@ -19,31 +18,17 @@ BUCKETS_IN_BATCH = 500
 def bucket_rows(pointer: Pointer, tables: Iterable[ValueTable]) -> Iterator[tuple[str, bytes]]:
     """Every bucket is written, even an empty one, so that a missing row always means a loss."""
     for number, (section, values) in enumerate(zip(pointer.sections, tables, strict=True)):
-        first, *others = (_tokens(values.table[name]) for name in section.columns)
-        categories = (
-            np.array(list(map(cross, zip(first, *others, strict=True))), object)
-            if others
-            else first
-        )
-        buckets = (
-            np.fromiter(map(category_hash, categories), np.int64, len(categories)) % section.buckets
-        )
+        categories = crossed([stored_tokens(values.table[name]) for name in section.columns])
+        buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
         order = np.argsort(buckets << 32 | np.arange(len(buckets)))
         bounds = np.searchsorted(buckets[order], np.arange(section.buckets + 1)).tolist()
-        ordered = categories[order].tolist()
+        ordered = np.array(categories, object)[order].tolist()
         matrix = np.column_stack([to_numpy(values.table[name]) for name in section.fallbacks])
         matrix = matrix[order].astype("<f8", copy=False)
         for bucket in range(section.buckets):
             part = slice(bounds[bucket], bounds[bucket + 1])
             content = pack(pointer.stamp, ordered[part], matrix[part].tobytes())
             yield pointer.row_name(number, bucket), content
-
-
-def _tokens(column: pa.ChunkedArray) -> NDArray[np.object_]:
-    if not (pa.types.is_integer(column.type) or is_text(column.type)):
-        return np.array(list(map(token, column.to_pylist())), object)
-    text = column.cast(pa.large_string()).cast(pa.large_binary())
-    return to_numpy(text.fill_null(token(None)))
 
 
 def write_rows(

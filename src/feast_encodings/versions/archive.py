@@ -7,11 +7,18 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from feast_encodings.definitions.keys import Columns
 from feast_encodings.engine.final import ValueTable
 from feast_encodings.engine.labels import Labels
 from feast_encodings.errors import VersionError
 from feast_encodings.versions.folder import Folder
-from feast_encodings.versions.manifest import StoredTable, StoredValues, Version, number_of
+from feast_encodings.versions.manifest import (
+    StoredCategories,
+    StoredTable,
+    StoredValues,
+    Version,
+    number_of,
+)
 from feast_encodings.versions.tables import Tables
 
 VERSION_ID = r"v[1-9][0-9]*"
@@ -47,6 +54,16 @@ class Archive:
             )
         return Version.parse(content, self._manifests.locate(name))
 
+    def newest(self) -> Version | None:
+        ids = self.ids()
+        return self.get(ids[-1]) if ids else None
+
+    def vocabularies(self, version: Version | None) -> dict[Columns, pa.Table]:
+        return {v.columns: self.tables.get(v) for v in version.vocabularies} if version else {}
+
+    def put_vocabulary(self, table: pa.Table) -> StoredCategories:
+        return StoredCategories(**dict(self.tables.put(table)), columns=table.column_names)
+
     def commit(self, draft: Version) -> Version:
         """Give a draft the next id, unless a version with its fingerprint exists."""
         compared: set[str] = set()
@@ -66,7 +83,11 @@ class Archive:
         return [self.tables.put(labels.table)]
 
     def labels(self, version: Version) -> Labels:
-        return Labels(pa.concat_tables(map(self.tables.get, version.labels)), version.kinds)
+        return Labels(
+            pa.concat_tables(map(self.tables.get, version.labels)),
+            version.kinds,
+            version.definition.target,
+        )
 
     def put_values(self, values: ValueTable) -> StoredValues:
         fallbacks = {name: None if math.isnan(v) else v for name, v in values.fallbacks.items()}

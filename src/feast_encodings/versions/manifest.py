@@ -14,8 +14,11 @@ class StoredTable(Part):
     rows: int
 
 
-class StoredValues(StoredTable):
+class StoredCategories(StoredTable):
     columns: tuple[str, ...]
+
+
+class StoredValues(StoredCategories):
     fallbacks: dict[str, float | None]
 
 
@@ -45,6 +48,10 @@ class Version(Record):
     hash_algorithm: str
     labels: tuple[StoredTable, ...]
     values: tuple[StoredValues, ...]
+    #: For ordinal codes: every category numbered so far, in order.
+    vocabularies: tuple[StoredCategories, ...] = ()
+    #: Of each WoE feature.
+    information_value: dict[str, float] = {}  # noqa: RUF012
 
 
 def number_of(version_id: str) -> int:

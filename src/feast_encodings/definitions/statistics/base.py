@@ -1,29 +1,57 @@
 """What every statistic has in common."""
 
+import importlib
+import pkgutil
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
+from feast_encodings.definitions import statistics
 from feast_encodings.definitions.evidence import ALL_HISTORY, Evidence, Horizon
 from feast_encodings.definitions.model import Model, Period
+from feast_encodings.definitions.target import Target
+
+
+@dataclass(frozen=True)
+class Blend:
+    """`own` + `share` x `fallback` where `when` holds, and else `fallback` + `offset`. All SQL.
+
+    Under a hierarchy, the parent's encoding takes the place of `fallback`.
+    """
+
+    own: str
+    fallback: str
+    when: str
+    share: str = "0"
+    offset: str = "0"
 
 
 class Statistic(Model):
     """A formula over `Evidence`. It is stored under its class name."""
 
-    by_name: ClassVar[dict[str, type["Statistic"]]] = {}
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        Statistic.by_name[cls.__name__] = cls
+    #: Whether it reads label values. If so, it has a feature for each class, and takes noise.
+    reads_labels: ClassVar[bool] = True
+    #: Whether `formula` is a Blend.
+    inherits: ClassVar[bool] = True
+    needs_binary_labels: ClassVar[bool] = False
 
     @property
     def horizon(self) -> Horizon:
         return ALL_HISTORY
 
+    def variants(self, target: Target) -> list[str] | None:
+        """The suffixes of its features, if it has several."""
+        return list(map(str, target.classes)) if target.classes and self.reads_labels else None
+
+    def refusal(self, target: Target) -> str | None:
+        """Why it makes no sense for this target, if it does not."""
+        return None
+
     @abstractmethod
-    def formula(self, seen: Evidence) -> str:
+    def formula(self, seen: Evidence) -> Blend | str:
         """The value as SQL, for seen and unseen categories alike."""
 
 
@@ -38,13 +66,53 @@ class Decayable(Statistic):
         return Horizon(self.half_life, self.window)
 
 
+class Estimate(Decayable):
+    """A statistic of label values. With fewer than `min_count`, a category gets the fallback."""
+
+    min_count: int = Field(default=0, ge=0)
+
+
+class OrderStatistic(Estimate):
+    """A statistic that picks among label values, and so cannot weigh them."""
+
+    @model_validator(mode="after")
+    def _does_not_decay(self) -> Self:
+        if self.half_life:
+            raise ValueError("decay weighs labels, and their order has no weights. Use window=")
+        return self
+
+    def refusal(self, target: Target) -> str | None:
+        return NEEDS_SINGLE_LABELS if target.trials else None
+
+
+NEEDS_SINGLE_LABELS = (
+    "it needs single labels, and with trials a row holds only their sum. Drop it, or drop trials"
+)
+
+
+@cache
+def built_in() -> dict[str, type[Statistic]]:
+    """Every public statistic in this package, by name: adding a file is enough."""
+    found = {}
+    for file in pkgutil.iter_modules(statistics.__path__):
+        module = importlib.import_module(f"{statistics.__name__}.{file.name}")
+        for name, value in vars(module).items():
+            defined_here = isinstance(value, type) and value.__module__ == module.__name__
+            if defined_here and issubclass(value, Statistic) and module.__name__ != __name__:
+                found[name] = value
+    return {name: value for name, value in found.items() if not name.startswith("_")}
+
+
 def _load(value: object) -> object:
-    if isinstance(value, Statistic):
-        return value
-    if isinstance(value, dict) and value.get("type") in Statistic.by_name:
+    if isinstance(value, dict) and value.get("type") in built_in():
         options = dict(value)
-        return Statistic.by_name[options.pop("type")](**options)
-    raise ValueError(f"{value!r} is not a statistic. Pass an instance, such as Mean() or Count()")
+        return built_in()[options.pop("type")](**options)
+    if built_in().get(type(value).__name__) is not type(value):
+        raise ValueError(
+            f"{value!r} is not a statistic of this release. Pass an instance of one of "
+            f"{', '.join(built_in())}"
+        )
+    return value
 
 
 def _store(statistic: Statistic) -> dict[str, Any]:

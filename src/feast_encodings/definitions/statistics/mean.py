@@ -1,29 +1,85 @@
-from pydantic import Field
+from typing import Annotated, Literal
 
-from feast_encodings.definitions.evidence import Evidence, number
-from feast_encodings.definitions.statistics.base import Decayable
+from pydantic import Field, field_validator
+
+from feast_encodings.definitions.evidence import Evidence, number, ratio
+from feast_encodings.definitions.model import Model
+from feast_encodings.definitions.statistics.base import NEEDS_SINGLE_LABELS, Blend, Estimate
+from feast_encodings.definitions.target import Target
+
+_RULES = ("auto", "variance_ratio", "james_stein")
 
 
-class Mean(Decayable):
-    """The category's mean label, drawn towards the prior p: (s + m p) / (n + m).
+class Sigmoid(Model):
+    """Trust a category's own mean by 1 / (1 + exp(-(n - midpoint) / width))."""
 
-    m is `smoothing`. p is `prior`, or else the mean of all visible labels, undecayed.
-    A category with fewer than `min_count` visible labels gets p.
+    midpoint: float = Field(default=20, kw_only=False)
+    width: float = Field(default=10, gt=0, kw_only=False)
 
-    >>> from datetime import timedelta
-    >>> Mean(smoothing=10, half_life=timedelta(days=7)).horizon.half_life.days
-    7
+
+class Mean(Estimate):
+    """The category's mean label, drawn towards the prior p. By default (s + m p) / (n + m).
+
+    `smoothing` is m, or another rule. p is `prior`, or else the mean of all visible labels,
+    undecayed. A category with no visible label gets p + `unseen_offset`.
+
+    >>> Mean(smoothing=Sigmoid(midpoint=50)).smoothing
+    Sigmoid(midpoint=50.0, width=10.0)
     """
 
-    smoothing: float = Field(default=20, ge=0, kw_only=False)
+    smoothing: (
+        Annotated[float, Field(ge=0)] | Literal["auto", "variance_ratio", "james_stein"] | Sigmoid
+    ) = Field(default=20, kw_only=False)
     prior: float | None = None
-    min_count: int = Field(default=0, ge=0)
+    unseen_offset: float = 0
 
-    def formula(self, seen: Evidence) -> str:
-        prior = seen.history.mean if self.prior is None else number(self.prior)
-        m = number(self.smoothing)
-        value = f"({seen.total} + {m} * {prior}) / ({seen.weight} + {m})"
-        enough = f"{seen.mean} IS NOT NULL"
-        if self.min_count:
-            enough += f" AND {seen.rows} >= {self.min_count}"
-        return f"CASE WHEN {enough} THEN {value if self.smoothing else seen.mean} ELSE {prior} END"
+    @field_validator("smoothing", mode="before")
+    @classmethod
+    def _is_a_rule(cls, rule: object) -> object:
+        if (
+            rule not in _RULES
+            if isinstance(rule, str)
+            else isinstance(rule, int | float) and rule < 0
+        ):
+            raise ValueError(
+                f"{rule!r} is no rule. Pass a number from 0, a Sigmoid, or one of {_RULES}"
+            )
+        return rule
+
+    def refusal(self, target: Target) -> str | None:
+        return NEEDS_SINGLE_LABELS if target.trials and self.smoothing in _RULES else None
+
+    def formula(self, seen: Evidence) -> Blend:
+        trust, doubt = self._odds(seen)
+        return Blend(
+            own=f"coalesce({seen.mean} * {ratio(trust, f'{trust} + {doubt}')}, 0)",
+            share=f"coalesce({ratio(doubt, f'{trust} + {doubt}')}, 1)",
+            fallback=seen.history.mean if self.prior is None else number(self.prior),
+            when=seen.at_least(self.min_count),
+            offset=f"CASE WHEN {seen.at_least(1)} THEN 0 ELSE {number(self.unseen_offset)} END",
+        )
+
+    def _odds(self, seen: Evidence) -> tuple[str, str]:
+        """How the category's mean and the prior weigh against each other. 0 to 0 is the prior."""
+        n, overall = seen.weight, seen.overall
+        match self.smoothing:
+            case "auto":
+                return f"({n} * {overall.variance})", seen.variance
+            case "variance_ratio":
+                between = (
+                    f"CASE WHEN {overall.variance} > 0 THEN {seen.variance_of_means} ELSE 0 END"
+                )
+                return f"({n} * {between})", overall.variance
+            case "james_stein":
+                own, k = f"coalesce({seen.sample_variance}, 0)", seen.categories
+                shrink = ratio(
+                    f"{own} * ({k} - 3)", f"({own} + {overall.sample_variance}) * ({k} - 1)"
+                )
+                shrink = f"greatest(coalesce({shrink}, 0), 0)"
+                return f"(1 - {shrink})", shrink
+            case Sigmoid(midpoint=midpoint, width=width):
+                return "1", f"exp(least(({number(midpoint)} - {n}) / {number(width)}, 700))"
+            case 0:
+                return "1", "0"
+            case m:
+                return n, number(float(m))

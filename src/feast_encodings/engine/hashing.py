@@ -1,32 +1,15 @@
-"""Where each training row stands under a fitted scheme.
-
-Versions store row ids and not folds, so these hashes are part of the stored format.
-"""
-
-from typing import Any
+"""Stable hashes of row ids. Versions store ids and not folds, so these are part of the format."""
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from feast_encodings.definitions.schemes import KFold
-from feast_encodings.engine.arrays import Ints, blocks, coded, decoded, to_numpy
+from feast_encodings.engine.arrays import Floats, decoded, to_numpy
 from feast_encodings.engine.database import Database
-from feast_encodings.engine.labels import Labels
 
 ALGORITHM = "splitmix64+md5"
 
 Hashes = NDArray[np.uint64]
-
-
-def folds(labels: Labels, scheme: KFold, database: Database) -> Ints:
-    if scheme.fold_column:
-        return coded(labels.table[scheme.fold_column])[1]
-    ids = identities(labels.table[scheme.group or scheme.row_id], database)
-    fold = np.empty(len(ids), np.min_scalar_type(-scheme.folds))
-    for rows in blocks(len(ids)):
-        fold[rows] = seeded(ids[rows], scheme.seed) % np.uint64(scheme.folds)
-    return fold
 
 
 def identities(column: pa.ChunkedArray, database: Database) -> Hashes:
@@ -45,11 +28,20 @@ def identities(column: pa.ChunkedArray, database: Database) -> Hashes:
     return to_numpy(values.cast(pa.int64(), safe=False).fill_null(0)).view(np.uint64)
 
 
-def seeded(identity: Hashes, seed: int) -> Hashes:
-    return _splitmix64(identity ^ _splitmix64(np.array([seed], np.uint64)))
+def seeded(identity: Hashes, *seeds: int) -> Hashes:
+    for seed in seeds:
+        identity = _splitmix64(identity ^ _splitmix64(np.array([seed], np.uint64)))
+    return identity
 
 
-def _splitmix64(values: NDArray[Any]) -> Hashes:
+def gaussian(identity: Hashes, *seeds: int) -> Floats:
+    """A standard normal for each identity, by the Box-Muller transform."""
+    first, second = ((seeded(identity, *seeds, n) >> np.uint64(11)) / 2**53 for n in (0, 1))
+    normal: Floats = np.sqrt(-2 * np.log1p(-first)) * np.cos(2 * np.pi * second)
+    return normal
+
+
+def _splitmix64(values: Hashes) -> Hashes:
     mixed: Hashes = values + np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed ^= mixed >> np.uint64(shift)

@@ -1,0 +1,97 @@
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AliasChoices, Field, model_validator
+
+from feast_encodings.definitions.evidence import Evidence
+from feast_encodings.definitions.model import Scalar
+from feast_encodings.definitions.statistics.base import Statistic
+from feast_encodings.definitions.target import Target
+
+Category = Scalar | None | tuple[Scalar | None, ...]
+
+# For each kind: the option that it needs, and the one that it may have.
+_OPTIONS = {
+    "ordinal": (None, "categories"),
+    "one_hot": ("categories", None),
+    "sum": ("categories", None),
+    "binary": ("bits", "categories"),
+    "gray": ("bits", "categories"),
+    "hash": ("buckets", None),
+}
+
+
+class Code(Statistic):
+    """A label-free code of the category.
+
+    Categories are numbered from 1: in the order of `categories` (or `order`) if given, and else by
+    first appearance, for good. `kind` says how the number is spelled.
+
+    >>> Code("gray", bits=3).spell(np.array([1, 2, 3, 0]), digit=2)
+    array([1, 1, 0, 0])
+    """
+
+    reads_labels = False
+    inherits = False
+
+    kind: Literal["ordinal", "one_hot", "sum", "binary", "gray", "hash"] = Field(kw_only=False)
+    categories: tuple[Category, ...] | None = Field(
+        default=None, min_length=1, validation_alias=AliasChoices("categories", "order")
+    )
+    bits: int | None = Field(default=None, ge=1, le=52)
+    buckets: int | None = Field(default=None, ge=1, le=2**52)
+
+    @model_validator(mode="after")
+    def _options_fit(self) -> Self:
+        needed, optional = _OPTIONS[self.kind]
+        for option in ("categories", "bits", "buckets"):
+            if option == needed and getattr(self, option) is None:
+                raise ValueError(f"'{self.kind}' needs {option}=, so that its columns never change")
+            if option not in (needed, optional) and getattr(self, option) is not None:
+                raise ValueError(f"'{self.kind}' does not use {option}=. Remove it")
+        declared = self.categories or ()
+        if len(set(declared)) < len(declared):
+            raise ValueError("categories has a value twice. Name each once")
+        if self.kind == "sum" and len(declared) < 2:
+            raise ValueError("'sum' compares categories with the last one. Declare two or more")
+        if overflow := self.overflow(len(declared)):
+            raise ValueError(overflow)
+        return self
+
+    @property
+    def uses_vocabulary(self) -> bool:
+        return self.categories is None and self.kind != "hash"
+
+    def overflow(self, categories: int) -> str | None:
+        if self.bits is None or categories < 2**self.bits:
+            return None
+        needed = categories.bit_length()
+        return f"{categories:,} categories overflow {self.bits} bits. Use bits={needed} or more"
+
+    def variants(self, target: Target) -> list[str] | None:
+        if self.bits:
+            return list(map(str, range(self.bits)))
+        if self.categories is None or self.kind == "ordinal":
+            return None
+        names = ["_".join(map(str, c)) if isinstance(c, tuple) else str(c) for c in self.categories]
+        return names[:-1] if self.kind == "sum" else names
+
+    def formula(self, seen: Evidence) -> str:
+        """Whether the category has appeared. The engine puts its number in place of the 1."""
+        return f"CAST({seen.at_least(1)} AS INTEGER)"
+
+    def spell(self, numbers: NDArray[Any], digit: int) -> NDArray[Any]:
+        """One feature of each category's number, which is 0 if it has none."""
+        match self.kind:
+            case "ordinal":
+                return np.where(numbers > 0, numbers, -1)
+            case "one_hot":
+                return np.where(numbers == digit + 1, 1, 0)
+            case "sum":
+                return np.where(numbers == len(self.categories or ()), -1, numbers == digit + 1)
+            case "binary" | "gray":
+                pattern = numbers ^ (numbers >> 1) if self.kind == "gray" else numbers
+                return np.where(pattern & (1 << ((self.bits or 1) - 1 - digit)), 1, 0)
+            case "hash":
+                return numbers

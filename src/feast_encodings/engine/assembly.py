@@ -1,0 +1,71 @@
+"""Terms -> features. Offline and online reads both end here, so they agree to the last bit."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from feast_encodings.definitions.features import Feature
+from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.statistics.code import Category, Code
+from feast_encodings.engine.arrays import Floats, Ints
+from feast_encodings.engine.kinds import Kind
+from feast_encodings.engine.tokens import NO_CATEGORY, cross, tokens_of
+from feast_encodings.errors import DefinitionError
+
+#: For a key: the tokens of some categories, and which of them each row has.
+Spelling = Callable[[Columns], tuple[Sequence[bytes], Ints | slice]]
+
+
+def assemble(
+    features: Sequence[Feature],
+    terms: Mapping[str, Floats],
+    kinds: Mapping[str, Kind],
+    spelling: Spelling,
+) -> dict[str, Floats]:
+    values = {}
+    numbers: dict[tuple[Columns, Code], Ints] = {}
+    for feature in features:
+        parts, code = [terms[term.name] for term in feature.terms], feature.statistic
+        if not isinstance(code, Code):
+            value = parts[0]
+            for own, share in zip(parts[1::2], parts[2::2], strict=True):
+                value = own + share * value
+            values[feature.name] = value
+            continue
+        columns = feature.key.columns
+        if (columns, code) not in numbers:
+            numbers[columns, code] = (
+                parts[0].astype(np.int64) if parts else _numbers(code, columns, kinds, spelling)
+            )
+        values[feature.name] = code.spell(numbers[columns, code], feature.variant or 0).astype(
+            float
+        )
+    return values
+
+
+def _numbers(code: Code, columns: Columns, kinds: Mapping[str, Kind], spelling: Spelling) -> Ints:
+    """For a code that follows from the key's value alone, seen before or not."""
+    tokens, rows = spelling(columns)
+    if code.buckets:
+        digests = (hashlib.md5(token, usedforsecurity=False).digest() for token in tokens)
+        return np.array([int.from_bytes(d) % code.buckets for d in digests], np.int64)[rows]
+    declared = declared_numbers(code.categories or (), columns, kinds)
+    return np.array([declared.get(token, 0) for token in tokens], np.int64)[rows]
+
+
+def declared_numbers(
+    categories: Sequence[Category], columns: Columns, kinds: Mapping[str, Kind]
+) -> dict[bytes, int]:
+    numbers: dict[bytes, int] = {}
+    for category in categories:
+        values = category if isinstance(category, tuple) else (category,)
+        tokens = [tokens_of(c, [v], kinds[c])[0] for c, v in zip(columns, values, strict=False)]
+        if len(values) != len(columns) or NO_CATEGORY in tokens or cross(tokens) in numbers:
+            raise DefinitionError(
+                f"the declared category {category!r} repeats another, or can never match "
+                f"{', '.join(f'{c!r} ({kinds[c]})' for c in columns)}. Fix it, or give each key "
+                "its own with Key(..., statistics=)."
+            )
+        numbers[cross(tokens)] = len(numbers) + 1
+    return numbers
