@@ -1,21 +1,25 @@
 """Real Feast repos in temporary folders."""
 
+import json
 import os
-import socket
 import subprocess
 import sys
-import time
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
-from feast import FeatureStore, FileSource
+from click.testing import CliRunner
+from feast import FeatureStore, FeatureView, FileSource
 
 from feast_encodings import Encodings, EncodingView, Expanding, Target
+from feast_encodings.cli.main import main
+from feast_encodings.lifecycle.settings import Settings
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -54,7 +58,8 @@ class Repo:
             table = table.append_column("event_timestamp", [list(map(day, range(len(table))))])
         if "id" not in table.column_names:
             table = table.append_column("id", [np.arange(len(table))])
-        pq.write_table(table, self.path / f"{name}.parquet")
+        (path := self.path / f"{name}.parquet").parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(table, path, row_group_size=5 if len(table) < 50 else None)
         return table.to_pandas()
 
     def view(self, **options):
@@ -86,7 +91,7 @@ class Repo:
 
 
 def refs(features):
-    if hasattr(features, "features"):
+    if isinstance(features, FeatureView):
         return [f"{features.name}:{feature.name}" for feature in features.features]
     return [features] if isinstance(features, str) else features
 
@@ -118,17 +123,20 @@ def assert_identical(actual, expected, message=""):
     np.testing.assert_array_equal(floats(actual), floats(expected), err_msg=message)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+@contextmanager
+def short_of_memory():
+    """Limits so low that a few rows take the paths for large data."""
+    with (
+        patch.object(Settings, "rows_in_memory", return_value=-1),
+        patch("feast_encodings.sources.source.ROWS_IN_BATCH", 7),
+        patch("feast_encodings.engine.tables.final.CATEGORIES_IN_FILE", 3),
+        patch("feast_encodings.plugin.streaming._ROWS_IN_BATCH", 5),
+    ):
+        yield
 
 
-def wait_for_port(port, process):
-    for _ in range(1200):
-        assert process.poll() is None, "the server stopped"
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        time.sleep(0.05)
-    raise TimeoutError(f"nothing listens on port {port}")
+def ours(*args, code=0):
+    """Run the feast-encodings command in this process."""
+    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return json.loads(result.stdout) if "--json" in args and code < 2 else result.output

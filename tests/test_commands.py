@@ -2,44 +2,21 @@
 
 import json
 import shutil
-import subprocess
 import sys
-from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pytest
 import requests
-from click.testing import CliRunner
 from feast import FeatureStore
 
-from feast_encodings.cli.main import main
-from repos import BIN, day, free_port, run, wait_for_port
+from repos import BIN, day, ours, run
+from servers import feast_serve
 
 NOW = datetime.now(UTC).isoformat()
 
 
-def ours(*args, code=0):
-    result = CliRunner().invoke(main, list(map(str, args)), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return json.loads(result.stdout) if "--json" in args and not code else result.output
-
-
 def feast(repo, *args, check=True):
     return run(BIN / "feast", "-c", repo, *args, check=check)
-
-
-@contextmanager
-def feast_serve(repo, *args):
-    port = free_port()
-    command = [BIN / "feast", "serve", "--host", "127.0.0.1", "--port", str(port), *args]
-    with subprocess.Popen(
-        command, cwd=repo, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            wait_for_port(port, server)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from cases import (
     strangers,
 )
 from feast_encodings.engine import encoder
-from repos import assert_close, assert_identical
+from repos import assert_close, assert_identical, short_of_memory
 
 
 def assert_matches(actual, expected):
@@ -30,10 +30,21 @@ def assert_matches(actual, expected):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("scheme", SCHEMES)
 @given(sources(), strangers, st.sampled_from([200, 60, 77]), st.data())
-def test_history_and_online_values(scheme, target, rows, others, end, data):
+def test_in_memory(scheme, target, rows, others, end, data):
+    check_history_and_online_values(scheme, target, rows, others, end, data)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(sources(), strangers, st.sampled_from([200, 60, 77]), st.data())
+def test_through_tables_on_disk(scheme, rows, others, end, data):
+    with short_of_memory():
+        check_history_and_online_values(scheme, None, rows, others, end, data)
+
+
+def check_history_and_online_values(scheme, target, rows, others, end, data, **config):
     definition, readers = data.draw(definitions(scheme, target)), rows + others
     newcomers = [{**row, "id": None, "uid": None, "at": end} for row in readers]
-    with applied(rows, definition) as (repo, view):
+    with applied(rows, definition, **config) as (repo, view):
         repo.materialize(instant(end))
         history = repo.offline(frame_of(readers + newcomers), view)
         online = repo.online(keys_of(newcomers), view)

@@ -77,10 +77,11 @@ def test_the_manifest_describes_its_files_and_they_never_change(repo, view):
     }
     assert manifest["source"]["fingerprint"]
     assert manifest["hash_algorithm"]
-    for table in manifest["labels"] + manifest["values"]:
+    (values,) = manifest["values"][0]["files"]
+    for table in [*manifest["pieces"][0]["tables"], values]:
         content = files[folder / f"tables/{table['sha256']}.parquet"]
         assert hashlib.sha256(content).hexdigest() == table["sha256"]
-    values = pd.read_parquet(folder / f"tables/{manifest['values'][0]['sha256']}.parquet")
+    values = pd.read_parquet(folder / f"tables/{values['sha256']}.parquet")
     assert values.to_dict("list") == {"k": ["a"], "k_n": [4]}
 
     repo.write(ROWS)

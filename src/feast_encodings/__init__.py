@@ -8,6 +8,7 @@ from feast_encodings.errors import (
     DefinitionError,
     EncodingError,
     RequestError,
+    StorageError,
     VersionError,
 )
 
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 __all__ = [  # noqa: F405
     "Code",
     "Count",
+    "CsvSource",
     "DataError",
     "DefinitionError",
+    "DuckDBSource",
     "EncodingError",
     "EncodingProvider",
     "EncodingView",
@@ -38,6 +41,7 @@ __all__ = [  # noqa: F405
     "RequestError",
     "Sigmoid",
     "Std",
+    "StorageError",
     "Target",
     "Version",
     "VersionError",

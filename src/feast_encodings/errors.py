@@ -30,6 +30,10 @@ class VersionError(EncodingError):
     """A version is missing, damaged or not online."""
 
 
+class StorageError(EncodingError, OSError):
+    """The artifacts or the online store could not be reached or written."""
+
+
 @contextmanager
 def about(view: str) -> Iterator[None]:
     """Name the view in any error raised by code that does not know about views."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from feast_encodings.cli import init, versions
+from feast_encodings.cli import init, training_set, upkeep, versions
 from feast_encodings.cli.repo import Repo
 from feast_encodings.errors import EncodingError
 
@@ -22,7 +22,10 @@ class _Commands(click.Group):
             raise _Failure(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[init.init, *versions.COMMANDS])
+@click.group(
+    cls=_Commands,
+    commands=[init.init, *versions.COMMANDS, *upkeep.COMMANDS, training_set.training_set],
+)
 @click.option(
     "--chdir",
     "-c",

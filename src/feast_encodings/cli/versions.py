@@ -89,9 +89,9 @@ def versions(repo: Repo, view: str, as_json: bool) -> None:
             [
                 v.id,
                 "live" if v == current else "",
-                f"{v.cutoff:%Y-%m-%d %H:%M:%S}",
-                f"{v.rows.used:,}",
-                f"{v.created_at:%Y-%m-%d %H:%M}",
+                v.cutoff,
+                v.rows.used,
+                v.created_at,
                 v.fingerprint[:12],
             ]
             for v in found

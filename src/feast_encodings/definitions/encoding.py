@@ -37,6 +37,15 @@ class Encoding(Model):
                     )
         return features
 
+    def reads_as(self, other: "Encoding") -> bool:
+        """Whether both take the same labels from a source, and check them alike."""
+
+        def reading(of: Encoding) -> object:
+            binary = any(feature.statistic.needs_binary_labels for feature in of.features)
+            return of.target, of.where, list(of.category_columns.items()), of.scheme.columns, binary
+
+        return reading(self) == reading(other)
+
     def statistics_of(self, key: Key) -> dict[str, Statistic]:
         return key.statistics or self.statistics
 

@@ -43,6 +43,6 @@ SCATTER = Measure(
     inputs=(WEIGHT, TOTAL),
 )
 
-# Of Level.MEANS, where the engine has its own SQL for the means that `inputs` give.
-CATEGORIES = Measure("categories", inputs=(WEIGHT, TOTAL))
-VARIANCE_OF_MEANS = Measure("variance", inputs=(WEIGHT, TOTAL))
+# Of Level.MEANS: an aggregate of the means that `inputs` give.
+CATEGORIES = Measure("count", inputs=(WEIGHT, TOTAL))
+VARIANCE_OF_MEANS = Measure("var_pop", inputs=(WEIGHT, TOTAL))

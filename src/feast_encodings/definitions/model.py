@@ -52,6 +52,21 @@ class Model(BaseModel):
         except ValidationError as error:
             raise DefinitionError(f"{model.__name__}: {_explain(model, error)}") from None
 
+    @property
+    def summary(self) -> str:
+        """As a user would write it: without the defaults."""
+        fields = type(self).model_fields
+        given = {name: value for name, value in self if value != fields[name].default}
+        return f"{type(self).__name__}({', '.join(f'{n}={_written(v)}' for n, v in given.items())})"
+
+
+def _written(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{name!r}: {_written(each)}' for name, each in value.items())}}}"
+    if isinstance(value, timedelta):
+        return repr(value).removeprefix("datetime.")
+    return value.summary if isinstance(value, Model) else repr(value)
+
 
 def _explain(model: type[BaseModel], error: ValidationError) -> str:
     problems = []

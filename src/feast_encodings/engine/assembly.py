@@ -1,7 +1,7 @@
 """Terms -> features. Offline and online reads both end here, so they agree to the last bit."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -69,3 +69,17 @@ def declared_numbers(
             )
         numbers[cross(tokens)] = len(numbers) + 1
     return numbers
+
+
+def average(passes: Iterator[dict[str, Floats]]) -> dict[str, Floats]:
+    """Over the passes in which a row has a value: the first in an order may have none."""
+    sums, counts = next(passes), {}
+    for values in passes:
+        for name, column in values.items():
+            if name not in counts:
+                counts[name], sums[name] = 1.0 - np.isnan(sums[name]), np.nan_to_num(sums[name])
+            sums[name] += np.nan_to_num(column)
+            counts[name] += ~np.isnan(column)
+    for name, count in counts.items():
+        sums[name] /= np.where(count > 0, count, np.nan)
+    return sums

@@ -3,7 +3,10 @@
 import os
 import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -12,32 +15,47 @@ from feast_encodings.engine.sql import Dialect
 from feast_encodings.errors import DefinitionError, EncodingError
 
 
+def connect(memory_limit: int | None, **config: Any) -> duckdb.DuckDBPyConnection:
+    """A new in-memory database, in UTC, that spills to the temporary folder."""
+    spill = os.path.join(tempfile.gettempdir(), f"feast-encodings-{uuid.uuid4().hex}")
+    config |= {"temp_directory": spill, "python_enable_replacements": False}
+    connection = duckdb.connect(
+        config=config | ({"memory_limit": f"{memory_limit}B"} if memory_limit else {})
+    )
+    return connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+
+@contextmanager
+def explained(sql: str) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        raise EncodingError(
+            "DuckDB ran out of memory or of temporary disk. Raise `memory_limit` under `encodings` "
+            f"in feature_store.yaml, or point TMPDIR at a larger disk. {error}"
+        ) from None
+    except duckdb.Error as error:
+        raise EncodingError(f"{error}\nThe query was:\n{sql}") from None
+
+
 class Database:
     """Each query has one thread, so that float sums repeat exactly; queries run side by side."""
 
     dialect = Dialect()
 
     def __init__(self, memory_limit: int | None = None) -> None:
-        spill = os.path.join(tempfile.gettempdir(), f"feast-encodings-{uuid.uuid4().hex}")
-        self._connection = duckdb.connect(
-            config={
-                "threads": 1,
-                "temp_directory": spill,
-                "autoinstall_known_extensions": False,
-                "python_enable_replacements": False,
-                **({"memory_limit": f"{memory_limit}B"} if memory_limit else {}),
-            }
-        )
-        self._connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
+        self._memory_limit = memory_limit
+        self._connection = connect(memory_limit, threads=1, autoinstall_known_extensions=False)
+        self._connection.execute("SET enable_external_access = false")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return shared_database, (self._memory_limit,)
 
     def query(self, sql: str, **tables: pa.Table) -> pa.Table:
-        with self._connection.cursor() as cursor:
+        with explained(sql), self._connection.cursor() as cursor:
             for name, table in tables.items():
                 cursor.register(name, table)
-            try:
-                return cursor.execute(sql).to_arrow_table()
-            except duckdb.Error as error:
-                raise EncodingError(f"{error}\nThe query was:\n{sql}") from None
+            return cursor.execute(sql).to_arrow_table()
 
     def passing(self, rows: pa.Table, condition: str) -> pa.Array:
         """The positions of the rows that meet a user's `where`."""

@@ -68,6 +68,17 @@ def value_tables(
     return tables
 
 
+def final_terms(encoding: Encoding) -> tuple[dict[Columns, list[Term]], dict[str, str]]:
+    """A version's terms, and the WoE feature of each that is only summed, to its information."""
+    terms, summed = terms_of(encoding.features), {}
+    for feature in encoding.features:
+        if isinstance(woe := feature.statistic, WoE):
+            summed[name := f"{feature.name}:information"] = feature.name
+            columns = feature.key.columns
+            terms[columns].append(Term(name, columns, woe.information, feature.variant))
+    return terms, summed
+
+
 def final_values(
     encoding: Encoding,
     labels: Labels,
@@ -76,12 +87,7 @@ def final_values(
     vocabularies: Mapping[Columns, Vocabulary],
 ) -> tuple[list[ValueTable], dict[str, float]]:
     """A version's tables, and the information value of each of its WoE features."""
-    terms, summed = terms_of(encoding.features), {}
-    for feature in encoding.features:
-        if isinstance(woe := feature.statistic, WoE):
-            summed[name := f"{feature.name}:information"] = feature.name
-            columns = feature.key.columns
-            terms[columns].append(Term(name, columns, woe.information, feature.variant))
+    terms, summed = final_terms(encoding)
     tables = []
     information: dict[str, float] = {}
     for values in value_tables(terms, labels, cutoff, database, vocabularies):

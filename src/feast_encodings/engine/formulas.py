@@ -14,11 +14,13 @@ class Formulas:
     """Reads `seen`, a row for each reader; gives `f0`, `f1`... for the terms of one key."""
 
     def __init__(self, terms: Sequence[Term], weighted: bool) -> None:
-        self.names = [term.name for term in terms]
+        self.terms, self.names = terms, [term.name for term in terms]
         self.needs: dict[Scope, list[Measure]] = {}
         self._weighted = weighted
-        values = {f"f{i}": f"CAST({self._sql(term)} AS DOUBLE)" for i, term in enumerate(terms)}
-        self.query = f"SELECT {select_list(values)} FROM seen"
+        self.values = {
+            f"f{i}": f"CAST({self._sql(term)} AS DOUBLE)" for i, term in enumerate(terms)
+        }
+        self.query = f"SELECT {select_list(self.values)} FROM seen"
 
     def column(self, scope: Scope, measure: Measure | None) -> str:
         """The name in `seen` of a measure, or with None, of the scope's era."""

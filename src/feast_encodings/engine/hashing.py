@@ -13,11 +13,16 @@ Hashes = NDArray[np.uint64]
 
 
 def identities(column: pa.ChunkedArray, database: Database) -> Hashes:
-    """64 bits for each value: a whole number is itself, text is its MD5, and null is 0."""
+    """64 bits for each value: a whole number, even as text, is itself; other text is its MD5."""
     values = decoded(column)
     if values.type in (pa.large_string(), pa.large_binary()):
-        sql = "SELECT coalesce(md5_number_upper(value), 0) FROM ids"
-        return to_numpy(database.query(sql, ids=pa.table({"value": values})).column(0))
+        sql = "coalesce(md5_number_upper(value), 0)"
+        if values.type == pa.large_string():
+            sql = f"""
+                CASE WHEN CAST(TRY_CAST(value AS BIGINT) AS VARCHAR) = value
+                THEN CAST(value AS HUGEINT) & {2**64 - 1} ELSE {sql} END"""
+        query = f"SELECT CAST({sql} AS UBIGINT) FROM ids"
+        return to_numpy(database.query(query, ids=pa.table({"value": values})).column(0))
     if pa.types.is_floating(values.type):
         floats = to_numpy(values.cast(pa.float64()).fill_null(0))
         whole = (floats == np.floor(floats)) & (np.abs(floats) < 2**63)

@@ -1,6 +1,6 @@
 """Encoding the rows of a training set, each from the labels that it may see."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -14,7 +14,7 @@ from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.definitions.statistics.code import Code
 from feast_encodings.engine.arrays import Column, Floats, Ints, Mask, decoded
-from feast_encodings.engine.assembly import assemble
+from feast_encodings.engine.assembly import assemble, average
 from feast_encodings.engine.categories import spelled
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.encoder import Encoder
@@ -106,7 +106,7 @@ class History:
         fitted = [feature for feature in features if feature not in codes]
 
         def compute() -> Values:
-            values = _average(
+            values = average(
                 self._one_pass(
                     Encoder(labels, places, seen, self.database), fitted, wanted, places[members]
                 )
@@ -164,18 +164,3 @@ def ticks_of(times: Ints, scheme: Expanding) -> Ints:
         np.maximum(times - nanoseconds(scheme.lag), FIRST_INSTANT) if scheme.lag else times
     )
     return ticks // scheme.step
-
-
-def _average(passes: Iterator[Values]) -> Values:
-    """Over the passes in which a row has a value: the first in an order may have none."""
-    sums = next(passes)
-    seen: Values = {}
-    for values in passes:
-        for name, column in values.items():
-            if name not in seen:
-                seen[name], sums[name] = 1.0 - np.isnan(sums[name]), np.nan_to_num(sums[name])
-            sums[name] += np.nan_to_num(column)
-            seen[name] += ~np.isnan(column)
-    for name, count in seen.items():
-        sums[name] /= np.where(count > 0, count, np.nan)
-    return sums

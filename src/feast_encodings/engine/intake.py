@@ -1,6 +1,7 @@
 """Source rows -> labels: filter, date and check them."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from difflib import get_close_matches
@@ -14,11 +15,12 @@ from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, nanos
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.definitions.statistics.code import Code
+from feast_encodings.definitions.target import Target
 from feast_encodings.engine.arrays import Floats, Ints, Mask, decoded, to_numpy
 from feast_encodings.engine.assembly import declared_numbers
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.labels import LABEL, TIME, WEIGHT, Labels
+from feast_encodings.engine.labels import LABEL, TIME, WEIGHT, Labels, Tally
 from feast_encodings.engine.matching import stored_form, stored_key
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.targets import check_binary, label_values, refuse, weights
@@ -45,6 +47,12 @@ class Intake:
                     f"the source has no column '{column}', which is {role}. {hint} "
                     f"Its columns are: {', '.join(schema.names)}."
                 )
+        for column in self.columns:
+            if pa.types.is_union(datatype := schema.field(column).type):
+                raise DefinitionError(
+                    f"column '{column}' is {' in some files and '.join(f.name for f in datatype)} "
+                    "in others. Rewrite them with one type."
+                )
         for key in self.encoding.keys:
             for code in self.encoding.statistics_of(key).values():
                 if isinstance(code, Code):
@@ -64,15 +72,14 @@ class Intake:
     def kinds(self) -> dict[str, Kind]:
         return {c: Kind.of(c, self.schema.field(c).type) for c in self.encoding.category_columns}
 
-    def labels(self, rows: pa.Table) -> tuple[Labels, Counter[str]]:
-        """The labels, and how many rows were skipped for each reason."""
+    def labels(self, rows: pa.Table) -> Labels:
         skipped: Counter[str] = Counter()
         if self.encoding.where:
             passing = self.database.passing(rows, self.encoding.where)
             skipped["where"] = rows.num_rows - len(passing)
             rows = rows.take(passing)
         target = self.encoding.target
-        values = label_values(rows, target)
+        values, others = label_values(rows, target)
         times, present = self._times(rows)
         if target.matures_after is not None:
             values, times = self._matured(rows, values, times, present.pop("not known yet"))
@@ -98,14 +105,19 @@ class Intake:
         table = table if usable.all() else table.filter(usable)
 
         def store(name: str) -> pa.Array:
-            return (stored_key if name in keys else stored_form)(table[name], kinds[name])
+            try:
+                return (stored_key if name in keys else stored_form)(table[name], kinds[name])
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"column '{name}' does not fit {kinds[name]}. Store it as text. {error}"
+                ) from None
 
         largest_first = sorted(kinds, key=lambda name: -table[name].nbytes)
         stored = dict(zip(largest_first, in_parallel(store, largest_first), strict=True))
         for name in keys:
             _check_length(name, stored[name].dictionary)
         table = pa.table({name: stored.get(name, table[name]) for name in table.column_names})
-        return Labels(table, kinds, target), +skipped
+        return Labels(table, kinds, target, Tally(+skipped, others))
 
     def _times(self, rows: pa.Table) -> tuple[Ints, dict[str, Mask]]:
         """When each label became known, and for each reason why it may not be, where it is."""
@@ -167,8 +179,22 @@ def check_row_ids(labels: Labels, scheme: Expanding | Fitted) -> None:
     ascending = pc.all(pc.less(ids[:-1], ids[1:]), min_count=0).as_py()
     if not ascending and len(counts := ids.value_counts()) < len(ids):
         repeated = counts.filter(pc.greater(counts.field("counts"), 1))
-        raise DataError(
-            f"row ids must be unique, but column '{scheme.row_id}' has duplicates: "
-            f"{len(repeated):,} ids, such as {repeated[0]['values'].as_py()!r}. Use a unique "
-            "column as row_id; to keep related rows in one fold, pass theirs as group=."
+        raise duplicate_ids(scheme, len(repeated), repeated[0]["values"].as_py())
+
+
+def duplicate_ids(scheme: Fitted, count: int, example: object) -> DataError:
+    return DataError(
+        f"row ids must be unique, but column '{scheme.row_id}' has duplicates: {count:,} ids, such "
+        f"as {example!r}. Use a unique column as row_id; to keep related rows in one fold, pass "
+        "theirs as group=."
+    )
+
+
+def check_positive(target: Target, others: Sequence[tuple[str, ...] | None]) -> None:
+    """A `positive` in no batch of a source with several labels is taken for a typo."""
+    found = sorted({value for batch in others for value in batch or ()})
+    if None not in others and len(found) > 1:
+        raise DefinitionError(
+            f"positive={target.positive!r} never occurs in '{target.column}', which holds "
+            f"{found[:5]}. Pass one of its values."
         )

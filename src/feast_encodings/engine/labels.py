@@ -1,18 +1,28 @@
 """The labels of a source: all that any statistic needs, and nothing else."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 
 from feast_encodings.definitions.target import Target
-from feast_encodings.engine.arrays import Ints, to_numpy
+from feast_encodings.engine.arrays import Ints, Mask, coded, decoded, to_numpy
 from feast_encodings.engine.categories import Categories
 from feast_encodings.engine.kinds import Kind
+from feast_encodings.engine.parallel import in_parallel
 
 TIME = "__time"
 LABEL = "__label"
 WEIGHT = "__weight"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many rows were skipped and why, and some labels if `positive` was not among them."""
+
+    skipped: Mapping[str, int] = field(default_factory=dict)
+    others: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,24 @@ class Labels:
     table: pa.Table
     kinds: Mapping[str, Kind]
     target: Target
+    tally: Tally = field(default_factory=Tally)
     _coded: dict[tuple[str, ...], tuple[Categories, Ints]] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def empty(cls, kinds: Mapping[str, Kind], target: Target) -> "Labels":
+        numbers = {TIME: pa.int64(), LABEL: pa.float64(), WEIGHT: pa.float64()}
+        types = {name: kind.datatype for name, kind in kinds.items()} | numbers
+        return cls(pa.schema(types).empty_table(), kinds, target)
+
+    @classmethod
+    def concatenated(cls, parts: Sequence["Labels"]) -> "Labels":
+        if len(parts) == 1:
+            return parts[0]
+        names = parts[0].table.column_names
+        columns = in_parallel(
+            lambda name: _concatenated([part.table[name] for part in parts]), names
+        )
+        return cls(pa.table(columns, names), parts[0].kinds, parts[0].target)
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
@@ -42,5 +69,31 @@ class Labels:
         return int(self.table.select(columns).nbytes)
 
     def before(self, cutoff: int) -> "Labels":
-        visible = self.times < cutoff
-        return self if visible.all() else replace(self, table=self.table.filter(visible))
+        return self._where(self.times < cutoff)
+
+    def since(self, time: int) -> "Labels":
+        return self._where(self.times >= time)
+
+    def take(self, rows: Ints) -> "Labels":
+        """Some rows, with only their own categories in the dictionaries."""
+        columns = [
+            decoded(column).dictionary_encode() if pa.types.is_dictionary(column.type) else column
+            for column in self.table.take(rows).columns
+        ]
+        return replace(self, table=pa.table(columns, self.table.column_names))
+
+    def _where(self, kept: Mask) -> "Labels":
+        return self if kept.all() else replace(self, table=self.table.filter(kept))
+
+
+def _concatenated(columns: Sequence[pa.ChunkedArray]) -> pa.Array:
+    if not any(pa.types.is_dictionary(column.type) for column in columns):
+        plain = list(map(decoded, columns))
+        mixed = len({each.type for each in plain}) > 1  # labels that are small integers in some
+        return pa.concat_arrays([each.cast(pa.float64()) if mixed else each for each in plain])
+    parts = list(map(coded, columns))
+    merged = pa.concat_arrays([values for values, _ in parts]).dictionary_encode()
+    starts = np.cumsum([0, *(len(values) for values, _ in parts)], dtype=np.int32)
+    return merged.take(
+        np.concatenate([codes + start for (_, codes), start in zip(parts, starts, strict=False)])
+    )

@@ -18,7 +18,7 @@ class MeansQuery(StateQuery):
         inputs = list(dict.fromkeys(measure.inputs for measure in self.measures))
         steps = {f"means_{i}": self._of_one_label(i, inputs) for i in range(len(inputs))}
         values = ", ".join(
-            f"CAST(means_{inputs.index(m.inputs)}.{m.of_labels} AS DOUBLE) AS m{i}"
+            f"CAST(means_{inputs.index(m.inputs)}.{_RESULTS[m.of_labels]} AS DOUBLE) AS m{i}"
             for i, m in enumerate(self.measures)
         )
         joined = "means_0" + "".join(f" JOIN {name} USING (slot)" for name in list(steps)[1:])
@@ -30,7 +30,11 @@ class MeansQuery(StateQuery):
             scope, inputs[index], self.visibility, self.dialect, self.target, self.sparse
         )
         # A slot that spans several eras has it all in the last.
-        last = "arg_max_null(m1 / m0, era)" if scope.horizon.half_life else "max(m1 / m0)"
+        last = (
+            self.dialect.at_greatest("m1 / nullif(m0, 0)", "era")
+            if scope.horizon.half_life
+            else "max(m1 / nullif(m0, 0))"
+        )
         steps = {
             "by_category": state.sql,
             "means": f"SELECT code, slot, {last} AS mean FROM by_category GROUP BY code, slot",
@@ -43,6 +47,8 @@ class MeansQuery(StateQuery):
             case _:
                 return chain(steps | _DIRECT)
 
+
+_RESULTS = {"count": "categories", "var_pop": "variance"}
 
 # Every category has a row in every slot.
 _DIRECT = {
@@ -79,12 +85,13 @@ _MERGED = (SCATTER.of_cells or "").format("k", "s", cell="scatter", over="")
 # A fold changes only the means of its member categories. Merge those with the runs of categories
 # between them, which keeps the fold's own labels out of every sum.
 _BETWEEN_MEMBERS = {
+    "numbered": "SELECT dense_rank() OVER (ORDER BY code) - 1 AS code, slot, mean FROM means",
     "members": f"""
-        SELECT code, slot, mean FROM means WHERE slot <> {NO_FOLD}
+        SELECT code, slot, mean FROM numbered WHERE slot <> {NO_FOLD}
         UNION ALL
-        SELECT DISTINCT (SELECT max(code) + 1 FROM means), slot, NULL FROM means""",
+        SELECT DISTINCT (SELECT max(code) + 1 FROM numbered), slot, NULL FROM means""",
     "line": f"""
-        SELECT code, NULL AS slot, mean, 1 AS reach FROM means WHERE slot = {NO_FOLD}
+        SELECT code, NULL AS slot, mean, 1 AS reach FROM numbered WHERE slot = {NO_FOLD}
         UNION ALL
         SELECT code, slot, NULL, code - 1 - lag(code, 1, -1) OVER (PARTITION BY slot ORDER BY code)
         FROM members""",

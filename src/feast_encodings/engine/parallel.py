@@ -11,6 +11,8 @@ B = TypeVar("B")
 
 
 def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> list[B]:
+    if len(items := list(items)) < 2:
+        return list(map(work, items))
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return list(pool.map(work, items))
 

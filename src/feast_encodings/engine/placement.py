@@ -27,7 +27,10 @@ def placements(
             ids = identities(labels.table[scheme.group or scheme.row_id], database)
             yield OtherFolds(scheme.folds), hashed_folds(ids, scheme)
         case LeaveOneOut():
-            yield OtherFolds(max(len(labels), 1)), np.arange(len(labels), dtype=np.int32)
+            yield (
+                OtherFolds(max(len(labels), 1), of_one_row=True),
+                np.arange(len(labels), dtype=np.int32),
+            )
         case Ordered(order_by=str(column)):
             ranks = pc.rank(decoded(labels.table[column]), tiebreaker="dense")
             yield Timeline(1), to_numpy(ranks.cast(pa.int32()))

@@ -18,11 +18,13 @@ def select_list(columns: Mapping[str, str]) -> str:
 class Dialect:
     """The few constructs that SQL engines spell differently. This one is DuckDB's."""
 
+    without = "EXCLUDE"
+
     def floor_divide(self, value: str, divisor: int) -> str:
         if divisor == 1:
             return value
         return f"(({value}) // {divisor} - CAST(({value}) % {divisor} < 0 AS BIGINT))"
 
-    def other_groups(self) -> str:
-        """The window frame of every row that is not tied with this one."""
-        return "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE GROUP"
+    def at_greatest(self, value: str, by: str) -> str:
+        """An aggregate: the value, even if null, in the row where `by` is greatest."""
+        return f"arg_max_null({value}, {by})"

@@ -32,55 +32,61 @@ class StateQuery:
 
     @property
     def sql(self) -> str:
-        steps = self._weighed()
+        steps = self.weighed()
         match self.visibility:
             case AtCutoff():
-                steps["state"] = self._by_slot(self._aggregates("weighed"))
+                steps["state"] = self.by_slot(self.aggregates("weighed"))
             case OtherFolds(count) if count <= FEW_FOLDS:
-                steps |= self._grouped() | self._fold_by_fold(count)
+                steps |= self.grouped() | self._fold_by_fold(count)
             case OtherFolds():
-                steps |= self._grouped() | self._other_folds()
+                steps |= self.grouped() | self.other_folds(self.visibility)
             case Timeline():
                 frame = self.visibility.frame(self.scope.horizon)
-                steps |= self._grouped() | {"state": self._framed(self._rows, frame)}
-        values = {name: f"CAST({name} AS DOUBLE)" for name in self._names}
-        steps["result"] = f"SELECT {self._place}, {select_list(values)} FROM state WHERE native"
+                steps |= self.grouped() | {"state": self.framed(self.rows, frame)}
+        values = {name: f"CAST({name} AS DOUBLE)" for name in self.names}
+        steps["result"] = f"SELECT {self.place}, {select_list(values)} FROM state WHERE native"
         return chain(steps)
 
     @property
-    def _names(self) -> list[str]:
+    def names(self) -> list[str]:
         return [f"m{i}" for i in range(len(self.measures))]
 
     @property
-    def _partition(self) -> str:
+    def partition(self) -> str:
         return "code, era" if self.scope.horizon.half_life else "code"
 
     @property
-    def _place(self) -> str:
-        return f"{self._partition}, slot"
+    def place(self) -> str:
+        return f"{self.partition}, slot"
 
     @property
-    def _rows(self) -> str:
-        mergeable = all(measure.of_cells for measure in self.measures)
-        return "cells" if mergeable and not self.sparse else "weighed"
+    def mergeable(self) -> bool:
+        return all(measure.of_cells for measure in self.measures)
 
     @property
-    def _in_cells(self) -> list[Measure]:
+    def rows(self) -> str:
+        """What the frames are taken over."""
+        if isinstance(self.visibility, OtherFolds) and self.visibility.count > FEW_FOLDS:
+            return "cells" if self.mergeable and not self.visibility.of_one_row else "weighed"
+        return "cells" if self.mergeable and not self.sparse else "weighed"
+
+    @property
+    def in_cells(self) -> list[Measure]:
         inputs = (needed for measure in self.measures for needed in measure.inputs)
         return list(dict.fromkeys([*self.measures, *inputs]))
 
-    def _aggregates(self, rows: str, over: str = "", suffix: str = "") -> str:
+    def aggregates(self, rows: str, over: str = "", suffix: str = "") -> str:
         """The measures of `weighed` labels, or of cells."""
-        cell = {measure: f"c{i}" for i, measure in enumerate(self._in_cells)}
+        cell = {measure: f"c{i}" for i, measure in enumerate(self.in_cells)}
         values = {}
-        for name, measure in zip(self._names, self.measures, strict=True):
+        for name, measure in zip(self.names, self.measures, strict=True):
             sql = measure.of_labels if rows == "weighed" else measure.of_cells or ""
             values[name + suffix] = sql.format(
                 *map(cell.get, measure.inputs), cell=cell[measure], over=over
             )
         return select_list(values)
 
-    def _weighed(self) -> dict[str, str]:
+    def weighed(self) -> dict[str, str]:
         """Each label with its slot, weight and total."""
         horizon, visibility = self.scope.horizon, self.visibility
         code = "0" if self.scope.level is Level.OVERALL else "code"
@@ -116,42 +122,46 @@ class StateQuery:
                 FROM eras""",
         }
 
-    def _by_slot(self, values: str) -> str:
+    def by_slot(self, values: str) -> str:
         native = "bool_or(native)" if self.scope.horizon.half_life else "true"
         return f"""
-            SELECT {self._place}, {values}, {native} AS native
-            FROM weighed GROUP BY {self._place}"""
+            SELECT {self.place}, {values}, {native} AS native
+            FROM weighed GROUP BY {self.place}"""
 
-    def _grouped(self) -> dict[str, str]:
+    def grouped(self) -> dict[str, str]:
         """The labels of each category and slot as one cell."""
-        cells = {f"c{i}": m.of_labels.format(over="") for i, m in enumerate(self._in_cells)}
-        return {"cells": self._by_slot(select_list(cells))} if self._rows == "cells" else {}
+        cells = {f"c{i}": m.of_labels.format(over="") for i, m in enumerate(self.in_cells)}
+        return {"cells": self.by_slot(select_list(cells))} if self.rows == "cells" else {}
 
-    def _framed(self, rows: str, frame: str) -> str:
+    def framed(self, rows: str, frame: str) -> str:
         return f"""
-            SELECT {self._place}, {self._aggregates(self._rows, " OVER seen")}, native
+            SELECT {self.place}, {self.aggregates(self.rows, " OVER seen")}, native
             FROM {rows}
-            WINDOW seen AS (PARTITION BY {self._partition} ORDER BY slot {frame})"""
+            WINDOW seen AS (PARTITION BY {self.partition} ORDER BY slot {frame})"""
 
-    def _other_folds(self) -> dict[str, str]:
+    def other_folds(self, folds: OtherFolds) -> dict[str, str]:
         # An empty fold stands for every fold in which the category has no label.
         padded = f"""
-            SELECT * FROM {self._rows}
+            SELECT * FROM {self.rows}
             UNION ALL BY NAME
-            SELECT DISTINCT code, {NO_FOLD} AS slot, true AS native FROM {self._rows}"""
-        return {"padded": padded, "state": self._framed("padded", self.dialect.other_groups())}
+            SELECT DISTINCT code, {NO_FOLD} AS slot, true AS native FROM {self.rows}"""
+        # Excluding a group is much slower than excluding a row, where the two are the same.
+        one_row = self.rows == "cells" or folds.of_one_row
+        frame = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE "
+        frame += "CURRENT ROW" if one_row else "GROUP"
+        return {"padded": padded, "state": self.framed("padded", frame)}
 
     def _fold_by_fold(self, count: int) -> dict[str, str]:
         outside = ",\n".join(
-            self._aggregates(self._rows, f" FILTER (WHERE slot <> {fold})", f"_{fold}")
+            self.aggregates(self.rows, f" FILTER (WHERE slot <> {fold})", f"_{fold}")
             for fold in range(count)
         )
         each = [
-            f"SELECT code, {fold} AS slot, {select_list({n: f'{n}_{fold}' for n in self._names})},"
+            f"SELECT code, {fold} AS slot, {select_list({n: f'{n}_{fold}' for n in self.names})},"
             " true AS native FROM outside"
             for fold in range(count)
         ]
         return {
-            "outside": f"SELECT code,\n{outside}\nFROM {self._rows} GROUP BY code",
+            "outside": f"SELECT code,\n{outside}\nFROM {self.rows} GROUP BY code",
             "state": "\nUNION ALL\n".join(each),
         }

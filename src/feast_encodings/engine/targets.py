@@ -15,12 +15,12 @@ from feast_encodings.errors import DataError, DefinitionError
 _NUMBERS = (Kind.INTEGER, Kind.UNSIGNED, Kind.FLOAT, Kind.FLOAT32, Kind.BOOLEAN)
 
 
-def label_values(rows: pa.Table, target: Target) -> Floats:
-    """Each row's label, or with `classes` its class's index. NaN if it is not known."""
+def label_values(rows: pa.Table, target: Target) -> tuple[Floats, tuple[str, ...] | None]:
+    """Each row's label, or its class's index, or NaN; and some labels if `positive` is absent."""
     name = target.column
     if target.positive is None and not target.classes:
         fix = f"Say which value counts as 1, as in Target('{name}', positive=...), or pass classes="
-        return _numbers(rows, name, "the target", fix)
+        return _numbers(rows, name, "the target", fix), None
     kind = Kind.of(name, rows[name].type)
     distinct, codes = coded(stored_form(rows[name], kind))
     named = np.array(target.classes or [target.positive], object)
@@ -28,14 +28,10 @@ def label_values(rows: pa.Table, target: Target) -> Floats:
     meaning = np.full(len(distinct) + 1, -1.0 if target.classes else 0.0)
     meaning[found] = np.arange(len(named)) if target.classes else 1
     meaning[:-1][to_numpy(distinct.is_null())] = np.nan
-    if not target.classes and found[0] == ABSENT and len(distinct.drop_null()) > 1:
-        raise DefinitionError(
-            f"positive={target.positive!r} never occurs in '{name}', which holds "
-            f"{distinct.drop_null()[:5].to_pylist()}. Pass one of its values."
-        )
     values: Floats = meaning[codes]
     refuse(name, rows[name], values < 0, "not in classes", "Add them to classes")
-    return values
+    absent = not target.classes and found[0] == ABSENT
+    return values, tuple(map(str, distinct.drop_null()[:5].to_pylist())) if absent else None
 
 
 def weights(rows: pa.Table, name: str, role: str) -> Floats:

@@ -1,17 +1,24 @@
 """A category as bytes, for the online store and for hashing. Part of the stored format."""
 
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feast_encodings.engine.arrays import is_text, to_numpy
+from feast_encodings.engine.arrays import coded, contiguous, is_text, to_numpy
 from feast_encodings.engine.kinds import NO_MATCH, Kind
+from feast_encodings.engine.matching import ABSENT, Wanted
 from feast_encodings.errors import RequestError
 
 # UTF-8 never uses these bytes, so no text can pass for a null or for two values.
 NO_CATEGORY, _NULL, _CROSS, BOUNDARY = b"\xfc", b"\xfd", b"\xfe", b"\xff"
+TOKEN = pa.large_binary()
+
+#: Decides a category's file in a version, and its bucket online.
+category_hash = zlib.crc32
 
 
 def token(canonical: Any) -> bytes:
@@ -40,11 +47,58 @@ def tokens_of(name: str, values: Sequence[Any], kind: Kind) -> list[bytes]:
 
 def stored_tokens(column: pa.Array | pa.ChunkedArray) -> list[bytes]:
     """For a column in canonical form."""
-    if not (pa.types.is_integer(column.type) or is_text(column.type)):
-        return list(map(token, column.to_pylist()))
-    text = column.cast(pa.large_string()).cast(pa.large_binary())
-    tokens: list[bytes] = to_numpy(text.fill_null(_NULL)).tolist()
+    tokens: list[bytes] = to_numpy(_column_tokens(column)).tolist()
     return tokens
+
+
+def token_array(columns: pa.Table) -> pa.Array:
+    """The token of each row of a key's columns, which are in canonical form."""
+    return _joined([_column_tokens(column) for column in columns.columns])
+
+
+def wanted_tokens(columns: Sequence[Wanted]) -> pa.Array:
+    def tokens(wanted: Wanted) -> pa.Array:
+        found = _column_tokens(wanted.values)
+        if wanted.rows is None:
+            return found
+        return found.take(pa.array(wanted.rows, mask=wanted.rows == ABSENT)).fill_null(NO_CATEGORY)
+
+    return _joined(list(map(tokens, columns)))
+
+
+def values_of(tokens: pa.ChunkedArray, kinds: Mapping[str, Kind]) -> pa.Table:
+    """The inverse of `token_array`."""
+    whole, columns = contiguous(tokens.cast(TOKEN)), {}
+    split = pc.split_pattern(whole, _CROSS) if len(kinds) > 1 else None
+    for index, (name, kind) in enumerate(kinds.items()):
+        own = whole if split is None else pc.list_element(split, index)
+        text = pc.if_else(pc.equal(own, pa.scalar(_NULL, TOKEN)), None, own).cast(pa.large_string())
+        if is_text(kind.datatype) or pa.types.is_integer(kind.datatype):
+            columns[name] = text.cast(kind.datatype)
+        else:
+            parse = bytes.fromhex if kind is Kind.BYTES else kind.canonical
+            columns[name] = pa.array(
+                [v if v is None else parse(v) for v in text.to_pylist()], kind.datatype
+            )
+    return pa.table(columns)
+
+
+def _column_tokens(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_integer(column.type) or is_text(column.type):
+        return contiguous(column.cast(pa.large_string()).cast(TOKEN)).fill_null(_NULL)
+    values, rows = coded(column)
+    plain = pa.types.is_integer(values.type) or is_text(values.type)
+    return (
+        _column_tokens(values) if plain else pa.array(map(token, values.to_pylist()), TOKEN)
+    ).take(rows)
+
+
+def _joined(columns: Sequence[pa.Array]) -> pa.Array:
+    return (
+        columns[0]
+        if len(columns) == 1
+        else pc.binary_join_element_wise(*columns, pa.scalar(_CROSS, TOKEN))
+    )
 
 
 def cross(tokens: Iterable[bytes]) -> bytes:

@@ -40,6 +40,7 @@ class OtherFolds:
     """A reader sees the labels whose `fold`, one of `count` from 0, is not its own."""
 
     count: int
+    of_one_row: bool = False
     step = 1
 
     def slot(self, horizon: Horizon, dialect: Dialect) -> str:

@@ -46,15 +46,24 @@ class Vocabulary:
         return cls(pa.concat_tables([earlier, table.take(new)]).combine_chunks(), numbers)
 
 
+def numbered_keys(features: list[Feature]) -> list[Columns]:
+    codes = ((f.key.columns, f.statistic) for f in features if isinstance(f.statistic, Code))
+    return list(dict.fromkeys(columns for columns, code in codes if code.uses_vocabulary))
+
+
+def check_overflow(features: list[Feature], key: Columns, categories: int) -> None:
+    for feature in features:
+        code = feature.statistic
+        if not (isinstance(code, Code) and code.uses_vocabulary and feature.key.columns == key):
+            continue
+        if overflow := code.overflow(categories):
+            raise DataError(f"in key '{feature.key.prefix}', {overflow}.")
+
+
 def vocabularies(
     features: list[Feature], labels: Labels, earlier: Mapping[Columns, pa.Table]
 ) -> dict[Columns, Vocabulary]:
-    found: dict[Columns, Vocabulary] = {}
-    for feature in features:
-        code, columns = feature.statistic, feature.key.columns
-        if isinstance(code, Code) and code.uses_vocabulary:
-            if columns not in found:
-                found[columns] = Vocabulary.of(labels, columns, earlier.get(columns))
-            if overflow := code.overflow(found[columns].table.num_rows):
-                raise DataError(f"in key '{feature.key.prefix}', {overflow}.")
+    found = {key: Vocabulary.of(labels, key, earlier.get(key)) for key in numbered_keys(features)}
+    for key, vocabulary in found.items():
+        check_overflow(features, key, vocabulary.table.num_rows)
     return found

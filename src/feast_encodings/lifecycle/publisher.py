@@ -37,8 +37,9 @@ class Publisher:
         live = self.ledger.head().live
         return self.archive.get(live.version) if live else None
 
-    def promote(self, version: Version, *, forward_only: bool = False) -> None:
+    def promote(self, version_id: str, *, forward_only: bool = False) -> Version:
         """With `forward_only`, a later version that went live meanwhile stays live."""
+        version = self.archive.get(version_id)
 
         def decide(head: Entry, shelf: int) -> dict[str, Any]:
             if head.live and head.live.version == version.id:
@@ -59,6 +60,7 @@ class Publisher:
             self.restore()
         else:
             self._publish(version, decide)
+        return version
 
     def rollback(self) -> Version:
         current = self.ledger.head().live
@@ -85,13 +87,15 @@ class Publisher:
 
     def restore(self) -> None:
         """Make sure that the online store holds the live version, whole."""
-        if (live := self.ledger.head().live) is None:
-            return
+        live = self.ledger.head().live
+        if live and not self.is_whole(live):
+            self._publish(self.archive.get(live.version), lambda head, shelf: {"action": "restore"})
+
+    def is_whole(self, live: Live) -> bool:
         version = self.archive.get(live.version)
         pointer = Pointer.to(version, live.shelf)
         rows = itertools.chain([(POINTER_ROW, pointer.to_bytes())], self._rows(version, pointer))
-        if not holds(self.table, rows):
-            self._publish(version, lambda head, shelf: {"action": "restore"})
+        return holds(self.table, rows)
 
     def withdraw(self) -> None:
         """Record that the online table is gone. The versions stay."""
@@ -100,6 +104,10 @@ class Publisher:
         Reader.flips += 1
 
     def _publish(self, version: Version, decide: Decision) -> None:
+        with self.archive.leases.writing():
+            self._write_and_flip(self.archive.get(version.id), decide)  # gc may have come first
+
+    def _write_and_flip(self, version: Version, decide: Decision) -> None:
         claim = Claim(self.ledger, version.id)
         pointer = Pointer.to(version, claim.shelf)
         total = sum(section.buckets for section in pointer.sections)
@@ -124,7 +132,7 @@ class Publisher:
         self._flip()
 
     def _rows(self, version: Version, pointer: Pointer) -> Iterator[tuple[str, bytes]]:
-        return bucket_rows(pointer, map(self.archive.values, version.values))
+        return bucket_rows(pointer, version, self.archive.tables.get)
 
     def _flip(self) -> None:
         """Copy the ledger's choice to the pointer, until no other writer has changed either."""

@@ -1,66 +1,99 @@
 """A definition with its source: what versions are built from."""
 
-import hashlib
-import json
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property, partial
 
 import pyarrow as pa
 
 from feast_encodings.definitions.clock import FIRST_INSTANT, as_utc, instant, nanoseconds
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine import hashing
 from feast_encodings.engine.database import Database
-from feast_encodings.engine.final import final_values
-from feast_encodings.engine.intake import Intake, check_row_ids
+from feast_encodings.engine.intake import Intake, check_positive, check_row_ids
 from feast_encodings.engine.labels import Labels
-from feast_encodings.engine.parallel import in_parallel, together
-from feast_encodings.engine.vocabulary import vocabularies
+from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.engine.tables.layout import Feed
 from feast_encodings.errors import RequestError
-from feast_encodings.lifecycle.progress import Progress
-from feast_encodings.sources.source import Source
-from feast_encodings.versions.archive import Archive
-from feast_encodings.versions.manifest import RowCounts, SourceIdentity, StoredValues, Version
+from feast_encodings.sources import source
+from feast_encodings.sources.source import Piece, Source, digest
+from feast_encodings.versions.manifest import Version
 
 # A `where` that may mention one of these can pick other rows from the same files.
 _VOLATILE = re.compile(
-    r"\b(now|today|ago|age|current_\w+|get_current\w+|localtime\w*|random)\b", re.I
+    r"\b((now|today|ago|age|random)\s*\(|(get_)?current_(date|time|local)|localtime)", re.I
 )
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """It lists the source once, so each call on a view takes a new one."""
+
     encoding: Encoding
     source: Source
+    database: Database
 
-    def check(self, database: Database) -> None:
-        """Raise now what a build would raise later, as far as it can be known cheaply."""
-        intake = self.intake(database)
-        intake.labels(pa.schema(map(intake.schema.field, intake.columns)).empty_table())
-        if not isinstance(self.encoding.scheme, Expanding):
-            # Only the rows can show duplicate ids; the key columns need not be read for that.
-            Recipe(self.encoding.model_copy(update={"keys": ()}), self.source).read(database)
+    @cached_property
+    def intake(self) -> Intake:
+        return Intake(self.encoding, self.source.event_time, self.source.schema, self.database)
 
-    def intake(self, database: Database) -> Intake:
-        return Intake(self.encoding, self.source.event_time, self.source.schema(), database)
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        if _VOLATILE.search(self.encoding.where or ""):
+            return [replace(piece, identity=None) for piece in self.source.pieces]
+        return self.source.pieces
 
-    def read(self, database: Database) -> tuple[Labels, Counter[str]]:
-        intake = self.intake(database)
-        labels, skipped = intake.labels(self.source.read(intake.columns))
-        check_row_ids(labels, self.encoding.scheme)
-        return labels, skipped
-
+    @property
     def fingerprint(self) -> str | None:
-        return None if _VOLATILE.search(self.encoding.where or "") else self.source.fingerprint()
+        identities = [(piece.name, piece.identity) for piece in self.pieces]
+        return digest(identities) if all(identity for _, identity in identities) else None
+
+    @property
+    def rows(self) -> int | None:
+        """None if only reading the source can tell."""
+        counts = [piece.rows for piece in self.pieces]
+        return None if None in counts else sum(filter(None, counts))
+
+    @property
+    def feeds(self) -> list[Feed]:
+        return [partial(_labels, self.intake, piece) for piece in self.pieces]
+
+    def check(self) -> None:
+        """Raise now what a build would raise later, as far as it can be known cheaply."""
+        intake, scheme = self.intake, self.encoding.scheme
+        intake.labels(pa.schema(map(intake.schema.field, intake.columns)).empty_table())
+        if not isinstance(scheme, Expanding) and self.rows is not None:
+            # Only the rows can show duplicate ids; the key columns need not be read for that.
+            ids_only = replace(self, encoding=self.encoding.model_copy(update={"keys": ()}))
+            if labels := ids_only.read(source.ROWS_IN_BATCH):
+                check_row_ids(labels, scheme)
+
+    def read(self, most: int) -> Labels | None:
+        """All the labels, or None if the source has more than `most` rows."""
+        columns, batches = self.intake.columns, []
+        if self.rows is None:
+            for rows in (rows for piece in self.pieces for rows in piece.batches(columns)):
+                batches.append(self.intake.labels(rows))
+                if sum(map(len, batches)) > most:
+                    return None
+        elif self.rows > most:
+            return None
+        else:
+            batches = [
+                labels
+                for each in in_parallel(lambda feed: list(feed()), self.feeds)
+                for labels in each
+            ]
+        check_positive(self.encoding.target, [labels.tally.others for labels in batches])
+        return Labels.concatenated(batches)
 
     def gave(self, version: Version) -> bool:
         """Whether the version's labels are those that reading the source now would give."""
         if version.definition != self.encoding or version.source.fingerprint is None:
             return False
-        return version.source.fingerprint == self.fingerprint()
+        return version.source.fingerprint == self.fingerprint
 
     def cutoff_at(self, time: datetime) -> datetime:
         """The cutoff of a reader at `time`, which is capped at now."""
@@ -75,45 +108,6 @@ class Recipe:
             raise RequestError("the cutoff is before 1900, when no label is. Pass a later one.")
         return instant(time)
 
-    def draft(
-        self, archive: Archive, cutoff: datetime, database: Database, progress: Progress
-    ) -> Version:
-        """Write a version's tables. It exists once the archive commits its manifest."""
-        progress("Reading labels", 0, None)
-        read, fingerprint = together(lambda: self.read(database), self.fingerprint)
-        labels, skipped = read
-        progress(f"Computing statistics of {len(labels):,} labels", 0, None)
 
-        earlier = archive.vocabularies(archive.newest())
-        numbered = vocabularies(self.encoding.features, labels, earlier)
-        every_vocabulary = earlier | {key: each.table for key, each in numbered.items()}
-
-        def values() -> tuple[list[StoredValues], dict[str, float]]:
-            tables, information = final_values(
-                self.encoding, labels, nanoseconds(cutoff), database, numbered
-            )
-            return in_parallel(archive.put_values, tables), information
-
-        computed, stored = together(values, lambda: archive.put_labels(labels))
-        used = int((labels.times < nanoseconds(cutoff)).sum())
-        identity = [self.encoding.model_dump_json(), cutoff.isoformat(), [t.sha256 for t in stored]]
-        return Version(
-            view=archive.view,
-            id="",
-            cutoff=cutoff,
-            fingerprint=hashlib.sha256(json.dumps(identity).encode()).hexdigest(),
-            created_at=datetime.now(UTC),
-            definition=self.encoding,
-            source=SourceIdentity(name=self.source.name, fingerprint=fingerprint),
-            rows=RowCounts(
-                read=len(labels) + skipped.total(),
-                used=used,
-                skipped=skipped + Counter({"after the cutoff": len(labels) - used}),
-            ),
-            kinds=dict(labels.kinds),
-            hash_algorithm=hashing.ALGORITHM,
-            labels=tuple(stored),
-            values=tuple(computed[0]),
-            information_value=computed[1],
-            vocabularies=tuple(map(archive.put_vocabulary, every_vocabulary.values())),
-        )
+def _labels(intake: Intake, piece: Piece) -> Iterator[Labels]:
+    return map(intake.labels, piece.batches(intake.columns))

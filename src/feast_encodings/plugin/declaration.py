@@ -27,6 +27,7 @@ class Declaration(Record):
 
 def dump_source(source: DataSource) -> dict[str, Any]:
     proto = source.to_proto()
+    proto.data_source_class_type = f"{type(source).__module__}.{type(source).__name__}"
     proto.ClearField("meta")  # its times would make every `feast plan` show a change
     document: dict[str, Any] = json.loads(MessageToJson(proto, sort_keys=True))
     return document

@@ -1,84 +1,175 @@
 """The Python API for versions."""
 
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from pathlib import Path
 
+import pyarrow as pa
 from feast import FeatureStore, FeatureView
 
-from feast_encodings.errors import RequestError, about
+from feast_encodings.errors import RequestError, VersionError, about
+from feast_encodings.lifecycle import upkeep
+from feast_encodings.lifecycle.export import values_table, write_table
 from feast_encodings.lifecycle.progress import Progress, silent
+from feast_encodings.lifecycle.settings import Engine
 from feast_encodings.lifecycle.views import LiveView, PinnedView
+from feast_encodings.plugin.declaration import Declaration
 from feast_encodings.plugin.source import declaration_of, workspace_of
+from feast_encodings.plugin.training_set import write_training_set
 from feast_encodings.versions.manifest import Version
+
+ViewRef = str | FeatureView
+VersionRef = str | Version
 
 
 class Encodings:
-    """Builds, promotes and rolls back the versions of a store's encoding views.
+    """Manages the versions of a store's encoding views.
 
-    Each method takes an applied view, or its name.
+    Each method takes an applied view, or its name. Where a version is optional, it is the live one.
     """
 
     def __init__(self, store: FeatureStore, *, progress: Progress = silent) -> None:
-        self._store, self._progress = store, progress
+        self.store, self._progress = store, progress
 
-    def build(self, view: str | FeatureView, cutoff: datetime | None = None) -> Version:
+    def views(self, *, pins: bool = True) -> list[str]:
+        return sorted(name for name, each in self._declarations().items() if pins or not each.pin)
+
+    def build(
+        self, view: ViewRef, cutoff: datetime | None = None, *, engine: Engine | None = None
+    ) -> Version:
         """A version from the labels before `cutoff`, by default now. It is not live yet.
 
         The cutoff is capped at now and, under `Expanding`, rounded down to a multiple of `every`.
         The same definition, data and cutoff give the existing version.
         """
-        opened = self._unpinned(view)
-        with about(opened.name):
+        with self._unpinned(view) as opened:
             if cutoff is not None and not isinstance(cutoff, datetime):
                 raise RequestError(f"the cutoff must be a datetime, not {cutoff!r}.")
-            return opened.build(cutoff)
+            return opened.build(cutoff, engine)
 
-    def promote(self, view: str | FeatureView, version: str | Version) -> Version:
+    def promote(self, view: ViewRef, version: VersionRef) -> Version:
         """Write a version to the online store, and make it the live one."""
-        opened = self._unpinned(view)
-        with about(opened.name):
-            found = opened.publisher.archive.get(
-                version.id if isinstance(version, Version) else version
-            )
-            opened.publisher.promote(found)
-            return found
+        with self._unpinned(view) as opened:
+            return opened.publisher.promote(_id(version))
 
-    def rollback(self, view: str | FeatureView) -> Version:
+    def rollback(self, view: ViewRef) -> Version:
         """Return to the version that was live before this one. Again goes further back."""
-        opened = self._unpinned(view)
-        with about(opened.name):
+        with self._unpinned(view) as opened:
             return opened.publisher.rollback()
 
-    def live(self, view: str | FeatureView) -> Version | None:
-        opened = self._open(view)
-        with about(opened.name):
+    def live(self, view: ViewRef) -> Version | None:
+        with self._open(view) as opened:
             return opened.live()
 
-    def versions(self, view: str | FeatureView) -> list[Version]:
+    def versions(self, view: ViewRef) -> list[Version]:
         """Oldest first."""
-        opened = self._open(view)
-        with about(opened.name):
+        with self._open(view) as opened:
             if isinstance(opened, PinnedView):
                 return [opened.live()]
-            archive = opened.publisher.archive
-            return [archive.get(version_id) for version_id in archive.ids()]
+            return list(map(opened.archive.get, opened.archive.ids()))
 
-    def _open(self, view: str | FeatureView) -> LiveView | PinnedView:
-        name = view if isinstance(view, str) else view.name
-        declarations = filter(None, map(declaration_of, self._store.list_feature_views()))
-        known = {declaration.view: declaration for declaration in declarations}
+    def show(self, view: ViewRef, version: VersionRef | None = None) -> Version:
+        with self._open(view) as opened:
+            return _version(opened, version)
+
+    def status(self, view: ViewRef) -> upkeep.Status:
+        """What is live, how old it is, and whether the source or the definition has moved on."""
+        with self._open(view) as opened:
+            return upkeep.status(opened)
+
+    def history(self, view: ViewRef) -> list[upkeep.Change]:
+        """Each change of the live version, oldest first."""
+        with self._open(view) as opened:
+            return upkeep.history(opened)
+
+    def verify(self, view: ViewRef, version: VersionRef | None = None) -> upkeep.Verification:
+        """Check the files of one version or of all, and the online store against the live one."""
+        with self._open(view) as opened:
+            return upkeep.verify(opened, _id(version) if version else None)
+
+    def export(
+        self,
+        view: ViewRef,
+        path: str | Path | None = None,
+        *,
+        version: VersionRef | None = None,
+        key: str | None = None,
+    ) -> pa.Table:
+        """A version's values, for one key or all; also written to a .parquet or .csv `path`."""
+        with self._open(view) as opened:
+            table = values_table(opened.archive, _version(opened, version), key)
+            if path:
+                write_table(table, Path(path))
+            return table
+
+    def gc(
+        self,
+        view: ViewRef,
+        *,
+        keep: int = 10,
+        older_than: timedelta | None = None,
+        dry_run: bool = False,
+    ) -> upkeep.Collected:
+        """Remove versions, and the files that only they use.
+
+        It spares the newest `keep`, any built within `older_than`, pinned ones, and those online.
+        """
+        with self._unpinned(view) as opened:
+            pins = (each.pin for each in self._declarations().values() if each.pin)
+            pinned = [pin.version for pin in pins if pin.view == opened.name]
+            return upkeep.collect(opened, pinned, keep, older_than, dry_run)
+
+    def training_set(
+        self,
+        features: Sequence[str],
+        entities: str | Path,
+        output: str | Path,
+        *,
+        full_feature_names: bool = False,
+        overwrite: bool = False,
+    ) -> dict[str, str | None]:
+        """Write features for the rows of a file or a SELECT to Parquet, in bounded memory.
+
+        `features` are views and references, or one service. Gives the versions that answered.
+        """
+        self._progress("Writing the training set", 0, None)
+        return write_training_set(
+            self.store, features, entities, Path(output), full_feature_names, overwrite
+        )
+
+    def _declarations(self) -> dict[str, Declaration]:
+        found = filter(None, map(declaration_of, self.store.list_feature_views()))
+        return {declaration.view: declaration for declaration in found}
+
+    @contextmanager
+    def _open(self, view: ViewRef) -> Iterator[LiveView | PinnedView]:
+        name, known = view if isinstance(view, str) else view.name, self._declarations()
         if name not in known:
             raise RequestError(
                 f"'{name}' is not an encoding view in the registry, which has: "
                 f"{', '.join(sorted(known)) or 'none'}. Check the name, or run `feast apply`."
             )
-        workspace = workspace_of(self._store.provider, name)
-        return workspace.open(known[name], self._store.project, self._progress)
+        workspace = workspace_of(self.store.provider, name)
+        with about(name):
+            yield workspace.open(known[name], self.store.project, self._progress)
 
-    def _unpinned(self, view: str | FeatureView) -> LiveView:
-        opened = self._open(view)
-        if isinstance(opened, PinnedView):
-            raise RequestError(
-                f"'{opened.name}' is pinned to {opened.version_id} and never changes. "
-                f"Name '{opened.publisher.archive.view}' in its place."
-            )
-        return opened
+    @contextmanager
+    def _unpinned(self, view: ViewRef) -> Iterator[LiveView]:
+        with self._open(view) as opened:
+            if isinstance(opened, PinnedView):
+                raise RequestError(
+                    f"it is pinned to {opened.version_id} and never changes. Name "
+                    f"'{opened.archive.view}' in its place."
+                )
+            yield opened
+
+
+def _id(version: VersionRef) -> str:
+    return version.id if isinstance(version, Version) else version
+
+
+def _version(view: LiveView | PinnedView, version: VersionRef | None) -> Version:
+    if found := view.archive.get(_id(version)) if version else view.live():
+        return found
+    raise VersionError("no version is live. Name one, or run `feast materialize-incremental`.")

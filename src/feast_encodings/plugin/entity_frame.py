@@ -1,22 +1,56 @@
-"""The user's entity frame, as rows for the engine."""
+"""The user's entity rows, in whichever form Feast lets them through."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
 from feast.infra.offline_stores.offline_utils import DEFAULT_ENTITY_DF_EVENT_TIMESTAMP_COL
 
 from feast_encodings.engine.arrays import Ints
 from feast_encodings.engine.timestamps import read_times
 from feast_encodings.errors import RequestError
+from feast_encodings.sources.source import in_batches
 
 EVENT_TIME = DEFAULT_ENTITY_DF_EVENT_TIMESTAMP_COL
 
 
 @dataclass(frozen=True)
 class EntityFrame:
+    """Some rows, from `first_row` on. If they came as Arrow, `frame` only wraps `table`."""
+
     frame: pd.DataFrame
+    table: pa.Table | None = None
+    first_row: int = 0
     join_key_map: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_table(cls, table: pa.Table, first_row: int = 0) -> "EntityFrame":
+        indexes = [name for name in table.column_names if name.startswith("__index_level_")]
+        table = table.drop_columns(indexes).replace_schema_metadata()
+        plain = [
+            c.cast(pa.large_string()) if c.type == pa.string_view() else c for c in table.columns
+        ]
+        table = pa.table(plain, table.column_names)
+        return cls(table.to_pandas(types_mapper=pd.ArrowDtype), table, first_row)
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def mapped(self, join_key_map: Mapping[str, str]) -> "EntityFrame":
+        return replace(self, join_key_map=join_key_map)
+
+    def to_arrow(self) -> pa.Table:
+        return (
+            pa.Table.from_pandas(self.frame, preserve_index=False)
+            if self.table is None
+            else self.table
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        return self.frame if self.table is None else self.table.to_pandas(integer_object_nulls=True)
 
     def column(self, name: str, role: str) -> pd.Series:
         name = self.join_key_map.get(name, name)
@@ -45,7 +79,41 @@ class EntityFrame:
         times, present = read_times(name, self.frame[name])
         if not present.all():
             raise RequestError(
-                f"'{name}' is null in {(~present).sum():,} rows of the entity frame, first in row "
-                f"{present.argmin()}, counting from 0. Give each row a time, or drop those rows."
+                f"'{name}' is null in row {self.first_row + present.argmin()} of the entity frame, "
+                f"counting from 0, and in {(~present).sum() - 1:,} more. Give each row a time, or "
+                "drop those rows."
             )
         return times
+
+
+@dataclass(frozen=True)
+class EntityStream:
+    """Rows that may not fit in memory."""
+
+    tables: Callable[[], Iterator[pa.Table]]
+
+    def whole(self) -> EntityFrame:
+        return EntityFrame.of_table(pa.concat_tables(self.tables()))
+
+
+def as_entities(
+    rows: Any, run_sql: Callable[[str], Iterator[pa.Table]]
+) -> EntityFrame | EntityStream:
+    if isinstance(rows, EntityStream):
+        return rows
+    if isinstance(rows, pd.DataFrame):
+        return EntityFrame(rows.set_axis(pd.RangeIndex(len(rows)), copy=False))
+    if isinstance(rows, str):
+        return EntityStream(lambda: run_sql(rows))
+    if isinstance(rows, ds.Dataset):
+        return EntityStream(
+            lambda: in_batches(
+                rows.to_batches(batch_readahead=2, fragment_readahead=1), rows.schema
+            )
+        )
+    if hasattr(rows, "__arrow_c_stream__"):
+        return EntityFrame.of_table(pa.table(rows))
+    raise RequestError(
+        "encodings are computed for the rows that you name. Pass entity_df as a pandas or Polars "
+        "DataFrame, an Arrow table or dataset, or SQL; start_date and end_date cannot stand for it."
+    )

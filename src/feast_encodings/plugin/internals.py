@@ -1,11 +1,14 @@
 """Every use of a private Feast name. tests/test_internals.py fails when Feast changes one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import click
+import pyarrow as pa
 from feast import FeatureService, FeatureView, OnDemandFeatureView, RepoConfig, ValueType, utils
+from feast.infra.offline_stores.offline_store import RetrievalJob
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.registry.base_registry import BaseRegistry
 from feast.online_response import OnlineResponse
@@ -104,3 +107,23 @@ class TypedResponse(OnlineResponse):
 
     def __init__(self, types: dict[str, ValueType]) -> None:
         self._feature_types = types
+
+
+def streamed(job: RetrievalJob, config: RepoConfig) -> Iterator[pa.Table]:
+    """A job's rows. Feast's interface gives them whole; Postgres can do better."""
+    if config.offline_store.type != "postgres":
+        yield job.to_arrow()
+        return
+    from feast.infra.utils.postgres.connection_utils import _get_conn
+
+    with _get_conn(config.offline_store) as connection:
+        connection.read_only = True
+        with connection.cursor("encodings") as cursor:
+            cursor.execute(job.to_sql().encode())
+            names = [column.name for column in cursor.description or ()]
+            while rows := cursor.fetchmany(100_000):
+                columns = (
+                    [str(v) if isinstance(v, UUID) else v for v in c]
+                    for c in zip(*rows, strict=True)
+                )
+                yield pa.table(list(map(pa.array, columns)), names)

@@ -3,7 +3,8 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 
 from feast import Entity, FeatureView, Field, RepoConfig, ValueType
@@ -11,6 +12,8 @@ from feast.infra.online_stores.online_store import OnlineStore
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.types import Bytes, String
+
+from feast_encodings.errors import StorageError
 
 _KEY, _CONTENT = "encoding_row", "content"
 
@@ -27,24 +30,27 @@ class FeastTable:
         )
 
     def read(self, names: Sequence[str]) -> list[bytes | None]:
-        return _contents(
-            self._store.online_read(self._config, self.view, self._keys(names), [_CONTENT])
-        )
+        with _explained():
+            return _contents(
+                self._store.online_read(self._config, self.view, self._keys(names), [_CONTENT])
+            )
 
     async def read_async(self, names: Sequence[str]) -> list[bytes | None]:
         if not self._store.async_supported.read:
             return await asyncio.to_thread(self.read, names)
         keys = self._keys(names)
-        return _contents(
-            await self._store.online_read_async(self._config, self.view, keys, [_CONTENT])
-        )
+        with _explained():
+            return _contents(
+                await self._store.online_read_async(self._config, self.view, keys, [_CONTENT])
+            )
 
     def write(self, rows: Mapping[str, bytes], at: datetime) -> None:
         values = ({_CONTENT: Value(bytes_val=content)} for content in rows.values())
         keyed = zip(self._keys(list(rows)), values, strict=True)
-        self._store.online_write_batch(
-            self._config, self.view, [(k, v, at, None) for k, v in keyed], None
-        )
+        with _explained():
+            self._store.online_write_batch(
+                self._config, self.view, [(k, v, at, None) for k, v in keyed], None
+            )
 
     def _keys(self, names: Sequence[str]) -> list[EntityKey]:
         return [
@@ -59,3 +65,14 @@ def _contents(
     return [
         (row[_CONTENT].bytes_val or None) if row and _CONTENT in row else None for _, row in rows
     ]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each store has errors of its own
+        raise StorageError(
+            f"the online store failed ({type(error).__name__}: {error}). Check that it is up and "
+            "that `feast apply` has run, then try again."
+        ) from error

@@ -24,7 +24,7 @@ def ordinary_features(
     for one view at a time, and for each distinct row once, under a number that comes back.
     """
     keys = [column.name for column in view.entity_columns if column.name != DUMMY_ENTITY_ID]
-    mapped = EntityFrame(entities.frame, view.projection.join_key_map)
+    mapped = EntityFrame(entities.to_pandas(), join_key_map=view.projection.join_key_map)
     columns = [mapped.column(key, f"a join key of '{view.name}'") for key in keys]
     requests = pd.DataFrame({column.name: column for column in columns}, index=entities.frame.index)
     requests[EVENT_TIME] = pd.to_datetime(entities.times(), utc=True).floor("us")

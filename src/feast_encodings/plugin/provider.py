@@ -19,7 +19,8 @@ from tqdm import tqdm
 
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin import internals
-from feast_encodings.plugin.entity_frame import EntityFrame
+from feast_encodings.plugin.declaration import load_source
+from feast_encodings.plugin.entity_frame import as_entities
 from feast_encodings.plugin.internals import Features
 from feast_encodings.plugin.online import EntityRows, OnlineRequest
 from feast_encodings.plugin.retrieval import EncodingJob
@@ -30,7 +31,7 @@ from feast_encodings.plugin.workspace import Workspace
 class EncodingProvider(PassthroughProvider):
     def __init__(self, config: RepoConfig) -> None:
         super().__init__(config)
-        self.workspace = Workspace(config, lambda: self.online_store)
+        self.workspace = Workspace(config, self)
         self._persisted_keys: dict[str, list[str]] = {}
 
     def plan_infra(self, config: RepoConfig, desired_registry_proto: RegistryProto) -> Infra:
@@ -119,11 +120,11 @@ class EncodingProvider(PassthroughProvider):
                 full_feature_names,
                 **kwargs,
             )
-        if not isinstance(entity_df, pd.DataFrame):
-            raise RequestError(
-                "encodings are computed for the rows that you name. Pass entity_df as a pandas "
-                "DataFrame, not as SQL or start_date and end_date."
-            )
+        declared = (
+            each.source for each in map(declaration_of, feature_views) if each and each.source
+        )
+        beside = next(map(load_source, declared), None)
+        entities = as_entities(entity_df, lambda sql: self.workspace.sources.select(sql, beside))
         if kwargs:
             raise RequestError(
                 f"encodings cannot honour {', '.join(kwargs)}. Leave it out; to hide a label until "
@@ -136,7 +137,7 @@ class EncodingProvider(PassthroughProvider):
         return EncodingJob(
             self.workspace,
             project,
-            EntityFrame(entity_df.set_axis(pd.RangeIndex(len(entity_df)), copy=False)),
+            entities,
             [ref.replace("@latest:", ":") for ref in feature_refs],
             [view for view in feature_views if not isinstance(view, OnDemandFeatureView)],
             OnDemandFeatureView.get_requested_odfvs(feature_refs, project, registry),
@@ -242,7 +243,10 @@ class EncodingProvider(PassthroughProvider):
 
     def _withdraw(self, project: str, views: Sequence[BaseFeatureView]) -> None:
         for declaration in filter(None, map(declaration_of, views)):
-            self.workspace.publisher(declaration, project).withdraw()
+            publisher = self.workspace.publisher(declaration, project)
+            publisher.withdraw()
+            if declaration.pin:
+                publisher.archive.pins.remove([declaration.view])
 
 
 def _refuse_writes(view: BaseFeatureView) -> None:

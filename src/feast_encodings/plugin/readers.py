@@ -1,19 +1,108 @@
 """Feast's data sources as ours."""
 
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-from feast import FileSource
+import pyarrow as pa
+from feast import FileSource, RepoConfig
+from feast.data_format import ParquetFormat
 from feast.data_source import DataSource
+from feast.infra.offline_stores.offline_store import OfflineStore
+from pyarrow import fs
 
-from feast_encodings.errors import DefinitionError
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.plugin.data_sources import CsvSource, DuckDBSource
+from feast_encodings.plugin.entity_frame import EVENT_TIME
+from feast_encodings.plugin.offline_store import OfflineSource
+from feast_encodings.sources.csv import EXTENSIONS, CsvFiles, Roles
+from feast_encodings.sources.files import find_files
 from feast_encodings.sources.parquet import ParquetSource
+from feast_encodings.sources.query import Query, QuerySource
 from feast_encodings.sources.source import Source
 
 
-def open_source(source: DataSource, repo: Path) -> Source:
-    if not isinstance(source, FileSource) or "://" in source.path:
-        raise DefinitionError(
-            f"source '{source.name}' cannot be read. Use a FileSource of local Parquet."
+@dataclass(frozen=True)
+class Sources:
+    config: RepoConfig
+    repo: Path
+    memory: int
+    offline_store: Callable[[], OfflineStore]
+
+    def open(self, source: DataSource, encoding: Encoding) -> Source:
+        renames = source.field_mapping
+        event_time = renames.get(source.timestamp_field, source.timestamp_field)
+        if isinstance(source, DuckDBSource):
+            query = self.query(
+                source.table or source.query or "", source, is_table=bool(source.table)
+            )
+            return QuerySource(source.name, event_time, query, renames)
+        plain = isinstance(source, FileSource) and isinstance(
+            source.file_format, ParquetFormat | None
         )
-    event_time = source.field_mapping.get(source.timestamp_field, source.timestamp_field)
-    return ParquetSource(source.name, event_time, str(repo / source.path), source.field_mapping)
+        if not (plain or isinstance(source, CsvSource)):
+            return OfflineSource(source.name, event_time, source, self.offline_store(), self.config)
+        assert isinstance(source, FileSource | CsvSource)
+        files = find_files(source.name, *self.locate(source.path, source))
+        if isinstance(source, CsvSource) or all(re.search(EXTENSIONS, f.name, re.I) for f in files):
+            options, roles = getattr(source, "options", {}), _roles(encoding, event_time, renames)
+            return CsvFiles(source.name, event_time, files, renames, options, roles, self.memory)
+        return ParquetSource(source.name, event_time, files, renames)
+
+    def rows(self, path: str, event_time: str) -> Source:
+        """Files that a user names for one call. In CSV, any column may be a key."""
+        files = find_files(
+            path, *self.locate(path if "://" in path else str(Path(path).absolute()))
+        )
+        if all(re.search(EXTENSIONS, file.name, re.I) for file in files):
+            return CsvFiles(
+                path, event_time, files, {}, {}, Roles(None, [event_time], []), self.memory
+            )
+        return ParquetSource(path, event_time, files, {})
+
+    def select(self, text: str, beside: DataSource | None) -> Iterator[pa.Table]:
+        """Entity SQL runs in the offline store if that has SQL, and else in DuckDB."""
+        if beside is None or isinstance(beside, FileSource | CsvSource | DuckDBSource):
+            return self.query(text, beside).batches()
+        make: Callable[..., DataSource] = type(beside)
+        source = make(name="entities", query=text, timestamp_field=EVENT_TIME)
+        rows = OfflineSource("entities", EVENT_TIME, source, self.offline_store(), self.config)
+        return rows.batches(rows.schema.names)
+
+    def query(
+        self, text: str, beside: DataSource | None = None, *, is_table: bool = False
+    ) -> Query:
+        """In the database of a DuckDBSource, if `beside` is one."""
+        database = beside.database if isinstance(beside, DuckDBSource) else None
+        return Query(
+            text, self.repo, self.memory // 4, self.repo / database if database else None, is_table
+        )
+
+    def locate(
+        self, path: str, source: FileSource | CsvSource | None = None
+    ) -> tuple[fs.FileSystem, str]:
+        if path.startswith("s3://"):
+            endpoint = source and source.s3_endpoint_override
+            return FileSource.create_filesystem_and_path(
+                path, endpoint or "", source.resolve_credentials() if source else None
+            )
+        if "://" in path:
+            found: tuple[fs.FileSystem, str] = fs.FileSystem.from_uri(path)
+            return found
+        return fs.LocalFileSystem(), str(self.repo / path)
+
+
+def _roles(encoding: Encoding, event_time: str, renames: dict[str, str]) -> Roles:
+    stored, target = {new: old for old, new in renames.items()}, encoding.target
+    matched = target.positive is not None or bool(target.classes)
+
+    def named(*columns: str | None) -> list[str]:
+        return [stored.get(column, column) for column in columns if column]
+
+    keys = [column for column, role in encoding.category_columns.items() if role != "order_by"]
+    return Roles(
+        keys=named(*keys, target.column if matched else None),
+        times=named(event_time, target.known_at),
+        numbers=named(None if matched else target.column, target.weight, target.trials),
+    )

@@ -1,27 +1,29 @@
 """A training set that includes encodings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
-from feast import FeatureView, FileSource, OnDemandFeatureView
+from feast import FeatureView, OnDemandFeatureView
 from feast.data_format import ParquetFormat
-from feast.errors import SavedDatasetLocationAlreadyExists
 from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
 from feast.saved_dataset import SavedDatasetStorage
-from pyarrow import fs
 
 from feast_encodings.errors import EncodingError, RequestError, about
-from feast_encodings.plugin.entity_frame import EntityFrame
+from feast_encodings.plugin.entity_frame import EntityFrame, EntityStream
 from feast_encodings.plugin.ordinary import Retrieve, ordinary_features
 from feast_encodings.plugin.references import check_unversioned, column_name
+from feast_encodings.plugin.saving import save_parquet
 from feast_encodings.plugin.source import declaration_of
+from feast_encodings.plugin.streaming import Asked, encode_frame, encode_stream
 from feast_encodings.plugin.workspace import Workspace
+
+Columns = dict[str, Any]
 
 
 @dataclass(eq=False)
@@ -30,7 +32,7 @@ class EncodingJob(RetrievalJob):
 
     workspace: Workspace
     project: str
-    entities: EntityFrame
+    entities: EntityFrame | EntityStream
     refs: list[str]
     views: list[FeatureView]
     on_demand: list[OnDemandFeatureView]
@@ -40,18 +42,14 @@ class EncodingJob(RetrievalJob):
 
     def __post_init__(self) -> None:
         self._versions: dict[str, str | None] = {}
-        names = {column_name(ref, self.full_names) for ref in self.refs}
-        if taken := sorted(names & set(self.entities.frame.columns)):
-            raise RequestError(
-                f"the entity frame already has a column '{taken[0]}', which is also a requested "
-                "feature. Drop or rename it, or pass full_feature_names=True."
-            )
+        if isinstance(self.entities, EntityFrame):
+            self._check_names(self.entities)
 
     @property
     def encoding_versions(self) -> dict[str, str | None]:
-        """The version behind the last export, for each encoding view; None where its source was."""
+        """The version behind the last export, for each view; None where its source was."""
         if not self._versions:
-            self._compute()
+            self._asked()
         return self._versions
 
     @property
@@ -65,11 +63,11 @@ class EncodingJob(RetrievalJob):
 
     @property
     def metadata(self) -> RetrievalMetadata:
-        frame, time = self.entities.frame, self.entities.time_column
-        keys = [name for name in frame.columns if name != time]
-        if time is None or frame.empty:
+        entities = self._whole()
+        keys = [name for name in entities.frame.columns if name != entities.time_column]
+        if entities.time_column is None or not len(entities):
             return RetrievalMetadata(self.refs, keys)
-        times = self.entities.times()
+        times = entities.times()
         first, last = (pd.Timestamp(t, tz="UTC").floor("us") for t in (times.min(), times.max()))
         return RetrievalMetadata(self.refs, keys, first.to_pydatetime(), last.to_pydatetime())
 
@@ -78,24 +76,15 @@ class EncodingJob(RetrievalJob):
             self.to_arrow(validation_reference, timeout)
         return self._to_df_internal(timeout)
 
-    def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
-        # Feast has copied the user's frame already, and copying strings again is slow.
-        columns = [column for _, column in self.entities.frame.items()]
-        columns += [
-            pd.Series(values, name=name, copy=False)
-            for name, values in self._features(timeout).items()
-        ]
-        frame = pd.DataFrame(
-            dict(enumerate(columns)), copy=not self.workspace.config.coerce_tz_aware
+    def to_arrow_reader(self) -> pa.RecordBatchReader:
+        """The rows in order, batch by batch. From SQL or an Arrow dataset, they need not fit in
+        memory."""
+        tables = self._tables()
+        first = next(tables)
+        batches = (
+            b for table in chain([first], tables) for b in table.cast(first.schema).to_batches()
         )
-        frame.columns = [column.name for column in columns]
-        return frame
-
-    def _to_arrow_internal(self, timeout: int | None = None) -> pa.Table:
-        table = pa.Table.from_pandas(self.entities.frame, preserve_index=False)
-        for name, column in self._features(timeout).items():
-            table = table.append_column(name, pa.array(column, from_pandas=True))
-        return table
+        return pa.RecordBatchReader.from_batches(first.schema, batches)
 
     def persist(
         self,
@@ -109,67 +98,147 @@ class EncodingJob(RetrievalJob):
                 "a training set with encodings can be saved only as Parquet. Pass a "
                 "SavedDatasetFileStorage, or write to_arrow() to your warehouse."
             )
-        uri = FileSource.get_uri_for_file_path(self.workspace.repo, options.uri)
-        filesystem, path = FileSource.create_filesystem_and_path(uri, options.s3_endpoint_override)
-        filesystem = filesystem or fs.LocalFileSystem()
-        exists = filesystem.get_file_info(path).type != fs.FileType.NotFound
-        if exists and not allow_overwrite:
-            raise SavedDatasetLocationAlreadyExists(location=options.uri)
-        table = self.to_arrow(timeout=timeout)
-        file = path if path.endswith(".parquet") else f"{path}/part-0.parquet"
-        filesystem.create_dir(file.rsplit("/", 1)[0])
-        pq.write_table(table, file, filesystem=filesystem)
-        if file != path:
-            for earlier in filesystem.get_file_info(fs.FileSelector(path)):
-                if earlier.extension == "parquet" and earlier.base_name != "part-0.parquet":
-                    filesystem.delete_file(earlier.path)
-        self.on_persist(options.uri, self.metadata.keys)
+        location = self.workspace.sources.locate(options.uri, storage.to_data_source())  # type: ignore[arg-type]
+        read = (
+            self.to_arrow_reader
+            if timeout is None
+            else lambda: self.to_arrow(timeout=timeout).to_reader()
+        )
+        names = save_parquet(read, *location, allow_overwrite)
+        features = {column_name(ref, self.full_names) for ref in self.refs}
+        self.on_persist(
+            options.uri, [name for name in names if name not in {*features, "event_timestamp"}]
+        )
 
-    def _features(self, timeout: int | None) -> dict[str, Any]:
-        if timeout is None:
-            return self._compute()
-        worker = ThreadPoolExecutor(1)
-        try:
-            return worker.submit(self._compute).result(timeout)
-        except TimeoutError:
-            raise EncodingError(
-                f"the retrieval took over {timeout} s. Raise the timeout."
-            ) from None
-        finally:
-            worker.shutdown(wait=False)
+    def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
+        entities, features = _within(timeout, self._compute)
+        # Feast has copied the user's frame already, and copying strings again is slow.
+        columns = [column for _, column in entities.to_pandas().items()]
+        columns += [pd.Series(values, name=name, copy=False) for name, values in features.items()]
+        frame = pd.DataFrame(
+            dict(enumerate(columns)), copy=not self.workspace.config.coerce_tz_aware
+        )
+        frame.columns = [column.name for column in columns]
+        return frame
 
-    def _compute(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        versions = {}
-        for view in self.views:
-            alias = view.projection.name_to_use()
-            names = list(
-                dict.fromkeys(n for v, _, n in (r.partition(":") for r in self.refs) if v == alias)
+    def _to_arrow_internal(self, timeout: int | None = None) -> pa.Table:
+        return _as_table(*_within(timeout, self._compute))
+
+    def _whole(self) -> EntityFrame:
+        return self.entities if isinstance(self.entities, EntityFrame) else self.entities.whole()
+
+    def _tables(self) -> Iterator[pa.Table]:
+        if isinstance(self.entities, EntityFrame):
+            yield self.to_arrow()
+            return
+        tables, views, held = self.entities.tables(), self._asked(), []
+        most = min(self.workspace.settings.rows_in_memory(v.training.encoding) for v in views)
+        for table in tables:
+            held.append(table)
+            if sum(map(len, held)) > most:
+                self._check_names(EntityFrame.of_table(table))
+                del table
+                rest = chain((held.pop(0) for _ in range(len(held))), tables)
+                for entities, encoded in encode_stream(views, rest, self.workspace.settings.memory):
+                    yield _as_table(entities, self._completed(entities, encoded))
+                return
+        yield _as_table(*self._compute(EntityFrame.of_table(pa.concat_tables(held))))
+
+    def _compute(self, entities: EntityFrame | None = None) -> tuple[EntityFrame, Columns]:
+        entities, settings = (
+            self._whole() if entities is None else entities,
+            self.workspace.settings,
+        )
+        self._check_names(entities)
+        encoded: Columns = {}
+        for asked in self._asked():
+            rows, most = (
+                entities.mapped(asked.join_key_map),
+                settings.rows_in_memory(asked.training.encoding),
             )
+            with about(asked.view):
+                values = asked.training.in_memory(rows, asked.names, most, settings.database())
+                if values is None:
+                    encoded |= encode_frame(asked, entities, settings.memory)
+                else:
+                    encoded |= {f"{asked.alias}__{name}": column for name, column in values.items()}
+        return entities, self._completed(entities, encoded)
+
+    def _asked(self) -> list[Asked]:
+        found, trainings = [], {}
+        for view in self.views:
             if declaration := declaration_of(view):
-                rows = EntityFrame(self.entities.frame, view.projection.join_key_map)
                 with about(view.name):
                     check_unversioned(view)
-                    opened = self.workspace.open(declaration, self.project)
-                    values, versions[view.name] = opened.encode(rows, names)
-                found |= {f"{alias}__{name}": column for name, column in values.items()}
-            else:
-                refs = [f"{alias}:{name}" for name in names]
-                found |= dict(ordinary_features(self.retrieve, view, refs, self.entities).items())
+                    if view.name not in trainings:  # so that aliases get one version
+                        trainings[view.name] = self.workspace.open(
+                            declaration, self.project
+                        ).training()
+                projection = view.projection
+                found.append(
+                    Asked(
+                        view.name,
+                        projection.name_to_use(),
+                        self._names(view),
+                        projection.join_key_map,
+                        trainings[view.name],
+                    )
+                )
+        self._versions = {name: training.version_id for name, training in trainings.items()}
+        return found
+
+    def _names(self, view: FeatureView) -> list[str]:
+        refs = (ref.partition(":") for ref in dict.fromkeys(self.refs))
+        return [name for alias, _, name in refs if alias == view.projection.name_to_use()]
+
+    def _completed(self, entities: EntityFrame, found: Columns) -> Columns:
+        """With ordinary and on-demand features, in the request's order and under its names."""
+        for view in (view for view in self.views if not declaration_of(view)):
+            refs = [f"{view.projection.name_to_use()}:{name}" for name in self._names(view)]
+            found |= dict(ordinary_features(self.retrieve, view, refs, entities).items())
         for on_demand in self.on_demand:
-            found |= self._transform(on_demand, found)
-        features: dict[str, Any] = {}
+            found |= _transformed(on_demand, entities, found)
+        features: Columns = {}
         for ref in self.refs:
             # Feast lists the inputs of on-demand views last, so a requested feature keeps its name.
             features.setdefault(column_name(ref, self.full_names), found[column_name(ref, True)])
-        self._versions = versions
         return features
 
-    def _transform(self, view: OnDemandFeatureView, found: dict[str, Any]) -> dict[str, Any]:
-        sources = view.source_feature_view_projections.values()
-        features = {f"{s.name}__{f.name}": f.name for s in sources for f in s.features}
-        inputs = self.entities.frame.drop(columns=list(features.values()), errors="ignore")
-        inputs = inputs.assign(**{name: found[name] for name in features})
-        result = view.transform_arrow(pa.Table.from_pandas(inputs, preserve_index=False), True)
-        names = [f"{view.projection.name_to_use()}__{feature.name}" for feature in view.features]
-        return {name: result[name].to_pandas() for name in names}
+    def _check_names(self, entities: EntityFrame) -> None:
+        names = {column_name(ref, self.full_names) for ref in self.refs}
+        if taken := sorted(names & set(entities.frame.columns)):
+            raise RequestError(
+                f"the entity frame already has a column '{taken[0]}', which is also a requested "
+                "feature. Drop or rename it, or pass full_feature_names=True."
+            )
+
+
+def _transformed(view: OnDemandFeatureView, entities: EntityFrame, found: Columns) -> Columns:
+    sources = view.source_feature_view_projections.values()
+    features = {f"{s.name}__{f.name}": f.name for s in sources for f in s.features}
+    inputs = _as_table(entities, {name: found[name] for name in features})
+    shadowed = [name for name in features.values() if name in inputs.column_names]
+    result = view.transform_arrow(inputs.drop_columns(shadowed), True)
+    names = [f"{view.projection.name_to_use()}__{feature.name}" for feature in view.features]
+    return {name: result[name].to_pandas() for name in names}
+
+
+def _as_table(entities: EntityFrame, features: Columns) -> pa.Table:
+    table = entities.to_arrow()
+    for name, column in features.items():
+        table = table.append_column(name, pa.array(column, from_pandas=True))
+    return table
+
+
+def _within(
+    timeout: int | None, compute: Callable[[], tuple[EntityFrame, Columns]]
+) -> tuple[EntityFrame, Columns]:
+    if timeout is None:
+        return compute()
+    worker = ThreadPoolExecutor(1)
+    try:
+        return worker.submit(compute).result(timeout)
+    except TimeoutError:
+        raise EncodingError(f"the retrieval took over {timeout} s. Raise the timeout.") from None
+    finally:
+        worker.shutdown(wait=False)

@@ -12,7 +12,7 @@ from feast.infra.provider import Provider, get_provider
 from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
 from feast_encodings.errors import DefinitionError, about
-from feast_encodings.lifecycle.views import PinnedView
+from feast_encodings.lifecycle.views import LiveView
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.declaration import Declaration
 from feast_encodings.plugin.workspace import Workspace
@@ -49,12 +49,9 @@ class EncodingSource(DataSource):
             self.declaration, config.project
         )
         with about(view.name):
-            if isinstance(view, PinnedView):
-                encoding = view.live().definition
-            else:
-                encoding = view.recipe.encoding
-                if not internals.source_validation_skipped():
-                    view.recipe.check(view.settings.database())
+            encoding = view.encoding
+            if isinstance(view, LiveView) and not internals.source_validation_skipped():
+                view.recipe.check()
         return [(DUMMY_ENTITY_ID, "STRING"), *((f.name, "DOUBLE") for f in encoding.features)]
 
     @staticmethod

@@ -104,6 +104,7 @@ class EncodingView(_DeclaredView):
                 statistics={"mean": Mean()} if statistics is None else statistics,  # type: ignore[arg-type]
                 where=where,
             )
+            source = getattr(source, "batch_source", None) or source
             if not isinstance(source, DataSource) or not source.timestamp_field:
                 raise DefinitionError(
                     "the source must be a Feast data source that names its event time, as in "

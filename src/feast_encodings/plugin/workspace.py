@@ -1,20 +1,20 @@
 """Wires declarations to a repo's artifacts, sources and online store."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 from feast import RepoConfig
-from feast.infra.online_stores.online_store import OnlineStore
+from feast.infra.passthrough_provider import PassthroughProvider
 
-from feast_encodings.errors import DefinitionError, about
+from feast_encodings.engine.tables.backend import Backend
+from feast_encodings.engine.tables.duckdb import DuckDB
+from feast_encodings.errors import DefinitionError
 from feast_encodings.lifecycle.progress import Progress, silent
 from feast_encodings.lifecycle.publisher import Publisher
-from feast_encodings.lifecycle.recipe import Recipe
-from feast_encodings.lifecycle.settings import Settings
+from feast_encodings.lifecycle.settings import Engine, Settings
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin.declaration import Declaration, load_source
 from feast_encodings.plugin.online_table import FeastTable
-from feast_encodings.plugin.readers import open_source
+from feast_encodings.plugin.readers import Sources
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.reader import BucketName, Reader
 from feast_encodings.versions.archive import Archive
@@ -22,10 +22,13 @@ from feast_encodings.versions.ledger import Ledger
 
 
 class Workspace:
-    def __init__(self, config: RepoConfig, online_store: Callable[[], OnlineStore]) -> None:
-        self.config, self._online_store = config, online_store
+    def __init__(self, config: RepoConfig, provider: PassthroughProvider) -> None:
+        self.config, self._provider = config, provider
         self.repo = Path(config.repo_path or ".").absolute()
         self.settings = _settings(config)
+        self.sources = Sources(
+            config, self.repo, self.settings.memory, lambda: provider.offline_store
+        )
         self._cache: BucketCache[BucketName] = BucketCache(self.settings.online_cache)
         self._readers: dict[str, Reader] = {}
 
@@ -35,11 +38,20 @@ class Workspace:
         name, publisher = declaration.view, self.publisher(declaration, project, progress)
         if declaration.pin:
             return PinnedView(name, publisher, self.settings, declaration.pin.version)
-        assert declaration.encoding
-        assert declaration.source
-        with about(name):
-            source = open_source(load_source(declaration.source), self.repo)
-        return LiveView(name, publisher, self.settings, Recipe(declaration.encoding, source))
+        encoding, source = declaration.encoding, declaration.source
+        assert encoding
+        assert source
+        return LiveView(
+            name,
+            publisher,
+            self.settings,
+            encoding,
+            lambda: self.sources.open(load_source(source), encoding),
+            self.backend,
+        )
+
+    def backend(self, engine: Engine) -> Backend:
+        return DuckDB(self.settings.memory)
 
     def publisher(
         self, declaration: Declaration, project: str, progress: Progress = silent
@@ -52,7 +64,7 @@ class Workspace:
         )
 
     def table(self, view: str) -> FeastTable:
-        return FeastTable(self._online_store(), self.config, view)
+        return FeastTable(self._provider.online_store, self.config, view)
 
     def reader(self, view: str) -> Reader:
         """Needs only the online store, not the artifacts."""

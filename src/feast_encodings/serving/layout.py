@@ -7,7 +7,6 @@ each bucket starts with its version's stamp: a reader can tell a lost or replace
 
 import math
 import struct
-import zlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -17,7 +16,7 @@ from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.features import Feature
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.tokens import BOUNDARY
-from feast_encodings.versions.manifest import Version
+from feast_encodings.versions.manifest import StoredValues, Version
 from feast_encodings.versions.record import Part, Record
 
 POINTER_ROW = "live"
@@ -66,7 +65,7 @@ class Pointer(Record):
             Section(
                 columns=values.columns,
                 fallbacks=values.fallbacks,
-                buckets=values.rows * (16 + 8 * len(values.fallbacks)) // BUCKET_BYTES + 1,
+                buckets=_buckets(values),
             )
             for values in version.values
         ]
@@ -92,8 +91,10 @@ class Pointer(Record):
         return f"{self.shelf}/{section}/{bucket}"
 
 
-#: A category's bucket is this, modulo the number of buckets.
-category_hash = zlib.crc32
+def _buckets(values: StoredValues) -> int:
+    """A multiple of the number of files, so that each file fills its own buckets."""
+    size, files = values.rows * (16 + 8 * len(values.fallbacks)), len(values.files)
+    return (size // (BUCKET_BYTES * files) + 1) * files
 
 
 def pack(stamp: bytes, categories: Sequence[bytes], values: bytes) -> bytes:

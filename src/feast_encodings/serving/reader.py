@@ -10,14 +10,13 @@ import numpy as np
 
 from feast_encodings.engine.arrays import Floats
 from feast_encodings.engine.assembly import assemble
-from feast_encodings.engine.tokens import crossed, tokens_of
+from feast_encodings.engine.tokens import category_hash, crossed, tokens_of
 from feast_encodings.errors import VersionError
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.layout import (
     POINTER_ROW,
     OnlineTable,
     Pointer,
-    category_hash,
     unpack,
 )
 

@@ -1,34 +1,38 @@
 """Putting a version's values on a shelf."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 
 from feast_encodings.engine.arrays import to_numpy
-from feast_encodings.engine.final import ValueTable
-from feast_encodings.engine.tokens import crossed, stored_tokens
+from feast_encodings.engine.tokens import category_hash, token_array
 from feast_encodings.errors import VersionError
-from feast_encodings.serving.layout import OnlineTable, Pointer, category_hash, pack
+from feast_encodings.serving.layout import OnlineTable, Pointer, pack
+from feast_encodings.versions.manifest import StoredTable, Version
 
 BUCKETS_IN_BATCH = 500
 
 
-def bucket_rows(pointer: Pointer, tables: Iterable[ValueTable]) -> Iterator[tuple[str, bytes]]:
+def bucket_rows(
+    pointer: Pointer, version: Version, read: Callable[[StoredTable], pa.Table]
+) -> Iterator[tuple[str, bytes]]:
     """Every bucket is written, even an empty one, so that a missing row always means a loss."""
-    for number, (section, values) in enumerate(zip(pointer.sections, tables, strict=True)):
-        categories = crossed([stored_tokens(values.table[name]) for name in section.columns])
-        buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
-        order = np.argsort(buckets << 32 | np.arange(len(buckets)))
-        bounds = np.searchsorted(buckets[order], np.arange(section.buckets + 1)).tolist()
-        ordered = np.array(categories, object)[order].tolist()
-        matrix = np.column_stack([to_numpy(values.table[name]) for name in section.fallbacks])
-        matrix = matrix[order].astype("<f8", copy=False)
-        for bucket in range(section.buckets):
-            part = slice(bounds[bucket], bounds[bucket + 1])
-            content = pack(pointer.stamp, ordered[part], matrix[part].tobytes())
-            yield pointer.row_name(number, bucket), content
+    for number, (section, values) in enumerate(zip(pointer.sections, version.values, strict=True)):
+        for first, table in enumerate(map(read, values.files)):
+            categories = to_numpy(token_array(table.select(section.columns)))
+            buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
+            order = np.sort(buckets << 32 | np.arange(len(buckets))) & 0xFFFFFFFF
+            bounds = np.searchsorted(buckets[order], np.arange(section.buckets + 1)).tolist()
+            ordered = categories[order].tolist()
+            matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
+            matrix = matrix[order].astype("<f8", copy=False)
+            for bucket in range(first, section.buckets, len(values.files)):
+                part = slice(bounds[bucket], bounds[bucket + 1])
+                content = pack(pointer.stamp, ordered[part], matrix[part].tobytes())
+                yield pointer.row_name(number, bucket), content
 
 
 def write_rows(

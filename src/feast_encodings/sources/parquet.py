@@ -1,77 +1,154 @@
-"""A Parquet file or a directory of them."""
+"""Parquet files."""
 
-import hashlib
-import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import pyarrow as pa
-import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 
-from feast_encodings.errors import DefinitionError
-from feast_encodings.sources.source import Source
+from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.errors import DataError
+from feast_encodings.sources import source
+from feast_encodings.sources.files import File
+from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
 
 @dataclass
 class ParquetSource(Source):
     name: str
     event_time: str
-    path: str
+    files: list[File]
     renames: Mapping[str, str]
 
+    @cached_property
+    def _footers(self) -> list[tuple[object, pq.FileMetaData]]:
+        def footer(file: File) -> tuple[object, pq.FileMetaData]:
+            with _explained(file):
+                return file.identity(), pq.read_metadata(file.path, filesystem=file.filesystem)
+
+        return (
+            list(map(footer, self.files))
+            if self.files[0].is_local
+            else in_parallel(footer, self.files)
+        )
+
+    @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema(
-            field.with_name(self.renames.get(field.name, field.name))
-            for field in self._dataset().schema
-        )
+        """Each column in a type that holds it in every file. A conflict is left for a reader."""
+        types: dict[str, dict[pa.DataType, None]] = {}
+        for _, footer in self._footers:
+            for field in footer.schema.to_arrow_schema():
+                datatype = (
+                    field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+                )
+                types.setdefault(field.name, {})[datatype] = None
+        for column, datatype in partition_types(self.files).items():
+            types.setdefault(column, {datatype: None})
+        return pa.schema({self.renames.get(c, c): _common(list(each)) for c, each in types.items()})
 
-    def read(self, columns: Sequence[str]) -> pa.Table:
-        stored = {new: old for old, new in self.renames.items()}
-        fields = {name: ds.field(stored.get(name, name)) for name in columns}
-        with self._explained():
-            dataset = self._dataset()
-            format = ds.ParquetFileFormat(dictionary_columns=_repetitive_text(dataset))
-            return self._dataset(format).to_table(fields, batch_size=1 << 20)
-
-    def fingerprint(self) -> str:
-        # Contents, because a file can be rewritten with the same size and time.
-        digest = hashlib.sha256(
-            json.dumps([self.event_time, sorted(self.renames.items())]).encode()
-        )
-        for path in self._dataset().files:
-            with open(path, "rb") as file:
-                digest.update(path.removeprefix(self.path).encode())
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
-
-    def _dataset(self, format: ds.FileFormat | str = "parquet") -> ds.FileSystemDataset:
-        with self._explained():
-            return ds.dataset(self.path, format=format, partitioning="hive")
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except FileNotFoundError:
-            raise DefinitionError(
-                f"source '{self.name}' has no file at {self.path}. Create it, or fix the path."
-            ) from None
-        except (OSError, pa.ArrowInvalid) as error:
-            raise DefinitionError(
-                f"source '{self.name}' must be a Parquet file or a directory of them: {error}"
-            ) from None
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        pieces = []
+        for file, (identity, footer) in zip(self.files, self._footers, strict=True):
+            for number, (groups, rows) in enumerate(_runs_of_row_groups(footer)):
+                state = identity and digest(
+                    identity, groups, self.event_time, sorted(self.renames.items())
+                )
+                read = partial(_read, file, groups, self.schema, self.renames)
+                pieces.append(Piece(f"{file.name}#{number}", state, read, rows))  # type: ignore[arg-type]
+        return pieces
 
 
-def _repetitive_text(dataset: ds.FileSystemDataset) -> list[str]:
+def partition_types(files: Sequence[File]) -> dict[str, pa.DataType]:
+    """Text, unless all values are integers as written: "007" stays as it is."""
+    values: dict[str, set[str | None]] = {}
+    for file in files:
+        for column, value in file.partition.items():
+            values.setdefault(column, set()).add(value)
+    return {
+        column: pa.int64()
+        if all(v is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v) for v in each)
+        else pa.string()
+        for column, each in values.items()
+    }
+
+
+def _common(types: list[pa.DataType]) -> pa.DataType:
+    if all(pa.types.is_timestamp(each) for each in types) and len({each.tz for each in types}) > 1:
+        types = [pa.timestamp(each.unit, "UTC") for each in types]
+    try:
+        schemas = [pa.schema({"column": each}) for each in types]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return pa.dense_union([pa.field(str(each), each) for each in types])
+
+
+def _runs_of_row_groups(footer: pq.FileMetaData) -> list[tuple[list[int], int]]:
+    runs: list[tuple[list[int], int]] = [([], 0)]
+    for group in range(footer.num_row_groups):
+        rows = footer.row_group(group).num_rows
+        if runs[-1][0] and runs[-1][1] + rows > source.ROWS_IN_BATCH:
+            runs.append(([], 0))
+        runs[-1] = [*runs[-1][0], group], runs[-1][1] + rows
+    return runs
+
+
+def _read(
+    file: File,
+    groups: list[int],
+    schema: pa.Schema,
+    renames: Mapping[str, str],
+    columns: Sequence[str],
+) -> Iterator[pa.Table]:
+    stored = {new: old for old, new in renames.items()}
+    with _explained(file), file.filesystem.open_input_file(file.path) as opened:
+        footer = pq.read_metadata(opened)
+        parquet = pq.ParquetFile(opened, metadata=footer, read_dictionary=repetitive_text(footer))
+        present = [
+            old for name in columns if (old := stored.get(name, name)) in parquet.schema_arrow.names
+        ]
+        if sum(footer.row_group(group).num_rows for group in groups) <= source.ROWS_IN_BATCH:
+            tables = iter([parquet.read_row_groups(groups, present)])
+        else:
+            tables = in_batches(
+                parquet.iter_batches(1 << 20, groups, present), parquet.schema_arrow
+            )
+        for table in tables:
+            conformed = {}
+            for name in columns:
+                old, datatype = stored.get(name, name), schema.field(name).type
+                if old not in present:
+                    value = pa.scalar(file.partition.get(old), pa.string()).cast(datatype)
+                    conformed[name] = pa.repeat(value, table.num_rows)
+                elif pa.types.is_dictionary(table[old].type):
+                    conformed[name] = table[old]
+                else:
+                    conformed[name] = table[old].cast(datatype)
+            yield pa.table(conformed)
+
+
+def repetitive_text(footer: pq.FileMetaData) -> list[str]:
     """The text columns that Parquet holds as codes. Read that way, they are never spelled out."""
-    first = next(dataset.get_fragments(), None)
-    if first is None or not first.metadata.num_row_groups:
+    if not footer.num_row_groups:
         return []
-    group = first.metadata.row_group(0)
-    texts = [f.name for f in dataset.schema if f.type in (pa.string(), pa.large_string())]
+    group, schema = footer.row_group(0), footer.schema.to_arrow_schema()
+    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
     return [
         column.path_in_schema
         for column in map(group.column, range(group.num_columns))
         if column.path_in_schema in texts and column.total_uncompressed_size < 4 * group.num_rows
     ]
+
+
+@contextmanager
+def _explained(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(
+            f"{file.path} cannot be read as Parquet with the types of the source's other files. "
+            f"Rewrite it, or leave it out of the path. {error}"
+        ) from None

@@ -2,18 +2,24 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.target import Target
 from feast_encodings.engine.final import ValueTable
+from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import Labels
+from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.engine.tables.layout import Feed
 from feast_encodings.errors import VersionError
 from feast_encodings.versions.folder import Folder
+from feast_encodings.versions.leases import Leases
 from feast_encodings.versions.manifest import (
     StoredCategories,
+    StoredLabels,
     StoredTable,
     StoredValues,
     Version,
@@ -36,6 +42,19 @@ class Archive:
     @property
     def _manifests(self) -> Folder:
         return self.folder / "versions"
+
+    @property
+    def _fingerprints(self) -> Folder:
+        return self.folder / "fingerprints"
+
+    @property
+    def pins(self) -> Folder:
+        """A file for each pinned view, with the id of its version."""
+        return self.folder / "pins"
+
+    @property
+    def leases(self) -> Leases:
+        return Leases(self.folder / "leases")
 
     def ids(self) -> list[str]:
         """Oldest first."""
@@ -66,34 +85,47 @@ class Archive:
 
     def commit(self, draft: Version) -> Version:
         """Give a draft the next id, unless a version with its fingerprint exists."""
-        compared: set[str] = set()
         while True:
             ids = self.ids()
-            new = [version_id for version_id in ids if version_id not in compared]
-            manifests = self._manifests.read_all([f"{version_id}.json" for version_id in new])
-            for version_id, content in zip(new, manifests, strict=True):
-                if content and draft.fingerprint.encode() in content:
-                    return self.get(version_id)
-            compared.update(new)
+            newest = self.get(ids[-1]) if ids else None
+            if newest and newest.fingerprint == draft.fingerprint:
+                return newest
+            known = (self._fingerprints.read(draft.fingerprint) or b"").decode()
+            if known in ids:
+                return self.get(known)
+            if newest:  # so every version but the newest is in the index, whoever crashes
+                self._fingerprints.replace(newest.fingerprint, newest.id.encode())
             version = draft.model_copy(update={"id": f"v{number_of(ids[-1]) + 1 if ids else 1}"})
             if self._manifests.create(f"{version.id}.json", version.to_bytes()):
                 return version
 
-    def put_labels(self, labels: Labels) -> Sequence[StoredTable]:
-        return [self.tables.put(labels.table)]
+    def remove(self, versions: Sequence[Version]) -> None:
+        self._manifests.remove(f"{version.id}.json" for version in versions)
+        self._fingerprints.remove(version.fingerprint for version in versions)
+
+    def feed(self, stored: StoredLabels, kinds: Mapping[str, Kind], target: Target) -> Feed:
+        tables = self.tables
+        return lambda: [Labels(tables.get(stored), kinds, target)]
 
     def labels(self, version: Version) -> Labels:
-        return Labels(
-            pa.concat_tables(map(self.tables.get, version.labels)),
-            version.kinds,
-            version.definition.target,
-        )
+        kinds, target = version.kinds, version.definition.target
+        tables = in_parallel(self.tables.get, version.labels)
+        if not tables:
+            return Labels.empty(kinds, target)
+        return Labels.concatenated([Labels(table, kinds, target) for table in tables])
 
     def put_values(self, values: ValueTable) -> StoredValues:
-        fallbacks = {name: None if math.isnan(v) else v for name, v in values.fallbacks.items()}
-        stored = self.tables.put(values.table)
-        return StoredValues(**dict(stored), columns=values.columns, fallbacks=fallbacks)
+        return stored_values(values.columns, values.fallbacks, [self.tables.put(values.table)])
 
     def values(self, stored: StoredValues) -> ValueTable:
         fallbacks = {name: math.nan if v is None else v for name, v in stored.fallbacks.items()}
-        return ValueTable(stored.columns, self.tables.get(stored), fallbacks)
+        return ValueTable(
+            stored.columns, pa.concat_tables(map(self.tables.get, stored.files)), fallbacks
+        )
+
+
+def stored_values(
+    columns: Columns, fallbacks: Mapping[str, float], files: Sequence[StoredTable]
+) -> StoredValues:
+    known = {name: None if math.isnan(value) else value for name, value in fallbacks.items()}
+    return StoredValues(columns=columns, fallbacks=known, files=tuple(files))

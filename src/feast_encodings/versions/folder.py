@@ -2,13 +2,16 @@
 
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+
+from feast_encodings.errors import DefinitionError, StorageError
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,14 @@ class Folder:
     path: str
 
     @classmethod
-    def at(cls, url: str) -> "Folder":
-        return cls(*fsspec.url_to_fs(url, use_listings_cache=False))
+    def at(cls, url: str, options: Mapping[str, Any]) -> "Folder":
+        try:
+            return cls(*fsspec.url_to_fs(url, use_listings_cache=False, **options))
+        except (ImportError, ValueError) as error:
+            raise DefinitionError(
+                f"cannot keep versions on {url.partition(':')[0]}://. For S3, install this "
+                f"package's `s3` extra; for GCS, `gcs`. {error}"
+            ) from None
 
     def __truediv__(self, name: str) -> "Folder":
         return Folder(self.filesystem, self.locate(name))
@@ -39,8 +48,17 @@ class Folder:
             return content
         return None
 
-    def read_all(self, names: Sequence[str]) -> list[bytes | None]:
-        return [self.read(name) for name in names]
+    def sizes(self) -> dict[str, int]:
+        """Of every file, with those that a crashed writer left half done."""
+        with suppress(FileNotFoundError):
+            files = self.filesystem.ls(self.path, detail=True)
+            return {file["name"].rsplit("/", 1)[-1]: file["size"] for file in files}
+        return {}
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            with suppress(FileNotFoundError):
+                self.filesystem.rm_file(self.locate(name))
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists. Of several writers, exactly one gets True."""
@@ -50,10 +68,21 @@ class Folder:
             return False
         return True
 
-    def replace(self, name: str, content: bytes) -> None:
-        self._write(name, content, overwrite=True)
+    def replace(self, name: str, content: bytes, *, durable: bool = True) -> None:
+        self._write(name, content, overwrite=True, durable=durable)
 
-    def _write(self, name: str, content: bytes, *, overwrite: bool) -> None:
+    def _write(self, name: str, content: bytes, *, overwrite: bool, durable: bool = True) -> None:
+        try:
+            self._put(name, content, overwrite, durable)
+        except FileExistsError:
+            raise
+        except OSError as error:
+            raise StorageError(
+                f"could not write {self.locate(name)}: {error.strerror or error}. Nothing live has "
+                "changed. Free some space or fix the access, and run it again."
+            ) from None
+
+    def _put(self, name: str, content: bytes, overwrite: bool, durable: bool) -> None:
         if not isinstance(self.filesystem, LocalFileSystem):
             mode = "overwrite" if overwrite else "create"
             self.filesystem.pipe_file(self.locate(name), content, mode=mode)
@@ -64,7 +93,8 @@ class Folder:
             with draft.open("wb") as file:
                 file.write(content)
                 file.flush()
-                os.fsync(file.fileno())
+                if durable:
+                    os.fsync(file.fileno())
             (os.replace if overwrite else os.link)(draft, self.locate(name))
         finally:
             draft.unlink(missing_ok=True)

@@ -14,12 +14,41 @@ class StoredTable(Part):
     rows: int
 
 
+class StoredLabels(StoredTable):
+    #: The least and the greatest label time, in nanoseconds.
+    times: tuple[int, int]
+    #: The same for row ids, if they are integers.
+    ids: tuple[int, int] | None = None
+
+
+class StoredPiece(Part):
+    """The labels from one file of the source, or from a part of a large one."""
+
+    name: str
+    identity: str | None
+    #: Of the labels, however they are cut into tables.
+    digest: str
+    read: int
+    skipped: dict[str, int]
+    #: Some of the target's values, if `positive` is not among them.
+    others: tuple[str, ...] | None = None
+    tables: tuple[StoredLabels, ...]
+
+
 class StoredCategories(StoredTable):
     columns: tuple[str, ...]
 
 
-class StoredValues(StoredCategories):
+class StoredValues(Part):
+    """File n holds the categories whose hash is n, modulo the number of files."""
+
+    columns: tuple[str, ...]
     fallbacks: dict[str, float | None]
+    files: tuple[StoredTable, ...]
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
 
 
 class SourceIdentity(Part):
@@ -46,12 +75,23 @@ class Version(Record):
     rows: RowCounts
     kinds: dict[str, Kind]
     hash_algorithm: str
-    labels: tuple[StoredTable, ...]
+    pieces: tuple[StoredPiece, ...]
     values: tuple[StoredValues, ...]
     #: For ordinal codes: every category numbered so far, in order.
     vocabularies: tuple[StoredCategories, ...] = ()
+    #: State at the cutoff, which the next build adds its new labels to.
+    summaries: dict[str, tuple[StoredTable, ...]] = {}  # noqa: RUF012
     #: Of each WoE feature.
     information_value: dict[str, float] = {}  # noqa: RUF012
+
+    @property
+    def labels(self) -> list[StoredLabels]:
+        return [table for piece in self.pieces for table in piece.tables]
+
+    @property
+    def tables(self) -> list[StoredTable]:
+        groups = [values.files for values in self.values] + list(self.summaries.values())
+        return [*self.labels, *self.vocabularies, *(table for group in groups for table in group)]
 
 
 def number_of(version_id: str) -> int:

@@ -16,28 +16,43 @@ class Tables:
     folder: Folder
 
     def put(self, table: pa.Table) -> StoredTable:
-        content = _parquet(table)
-        stored = StoredTable(sha256=hashlib.sha256(content).hexdigest(), rows=table.num_rows)
+        return self.put_bytes(parquet(table), table.num_rows)
+
+    def put_bytes(self, content: bytes, rows: int) -> StoredTable:
+        stored = StoredTable(sha256=checksum(content), rows=rows)
         if self.folder.read(_name(stored)) != content:
             self.folder.replace(_name(stored), content)
         return stored
 
     def get(self, stored: StoredTable) -> pa.Table:
+        return pq.ParquetFile(pa.BufferReader(self.content(stored))).read()
+
+    def schema(self, stored: StoredTable) -> pa.Schema:
+        return pq.read_schema(pa.BufferReader(self.content(stored)))
+
+    def content(self, stored: StoredTable) -> bytes:
         content = self.folder.read(_name(stored))
-        if content is None or hashlib.sha256(content).hexdigest() != stored.sha256:
+        if content is None or checksum(content) != stored.sha256:
             raise VersionError(
                 f"{self.folder.locate(_name(stored))} is "
-                f"{'missing' if content is None else 'damaged: its checksum differs'}. "
-                "Restore it from a backup, or build the version again from the same data."
+                f"{'missing' if content is None else 'damaged: its checksum differs'}. Restore it "
+                "from a backup, or delete it and build the version again from the same data."
             )
-        return pq.ParquetFile(pa.BufferReader(content)).read()
+        return content
+
+    def checksums(self) -> set[str]:
+        return {name.removesuffix(".parquet") for name in self.folder.names()}
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _name(stored: StoredTable) -> str:
     return f"{stored.sha256}.parquet"
 
 
-def _parquet(table: pa.Table) -> bytes:
+def parquet(table: pa.Table) -> bytes:
     # One row group that keeps the dictionaries, so that a reader gets codes and not strings.
     sink = pa.BufferOutputStream()
     pq.write_table(

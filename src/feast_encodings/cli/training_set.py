@@ -1,0 +1,44 @@
+"""training-set: features for rows of any number."""
+
+from pathlib import Path
+
+import click
+
+from feast_encodings.cli.output import json_option, print_json
+from feast_encodings.cli.repo import Repo
+
+
+@click.command("training-set")
+@click.argument("features", nargs=-1, required=True)
+@click.option("--entities", "-e", required=True, help="Parquet or CSV rows to encode, or a SELECT.")
+@click.option(
+    "--output", "-o", type=click.Path(path_type=Path), required=True, help="A .parquet file."
+)
+@click.option("--full-feature-names", is_flag=True, help="Name columns view__feature.")
+@click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@json_option
+@click.pass_obj
+def training_set(
+    repo: Repo,
+    features: tuple[str, ...],
+    entities: str,
+    output: Path,
+    full_feature_names: bool,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Write a training set in bounded memory.
+
+    FEATURES are views and view:feature references, or one feature service.
+    """
+    with repo.encodings() as encodings:
+        versions = encodings.training_set(
+            features, entities, output, full_feature_names=full_feature_names, overwrite=overwrite
+        )
+    if as_json:
+        print_json({"path": output, "versions": versions})
+    else:
+        used = ", ".join(
+            f"{view} ({version or 'its source'})" for view, version in versions.items()
+        )
+        click.echo(f"Wrote {output}, from {used}.")

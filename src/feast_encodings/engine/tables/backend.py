@@ -1,0 +1,69 @@
+"""What an SQL engine must do for us."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from typing import Self, TypeVar
+
+import pyarrow as pa
+
+from feast_encodings.engine.sql import Dialect
+from feast_encodings.engine.state import StateQuery
+
+Result = TypeVar("Result")
+_numbers = count()
+
+
+class Backend(ABC):
+    """Tables are known by name and last until `close`. Functions may run on other machines."""
+
+    dialect: Dialect
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def new_name(self) -> str:
+        return f"encodings_{next(_numbers)}"
+
+    def state(self, query: StateQuery, slots: tuple[int, int]) -> str:
+        """The SQL of a state query whose slots are in this range."""
+        return query.sql
+
+    @abstractmethod
+    def run(self, tasks: Sequence[Callable[[], Result]], *, heavy: bool) -> list[Result]:
+        """A heavy task needs a whole batch's worth of memory."""
+
+    @abstractmethod
+    def load(self, feeds: Sequence[Callable[[], Iterable[pa.Table]]], schema: pa.Schema) -> str: ...
+
+    @abstractmethod
+    def table(self, sql: str) -> str: ...
+
+    @abstractmethod
+    def map(self, sql: str, function: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> str:
+        """Apply a function to the result, batch by batch."""
+
+    @abstractmethod
+    def each_part(
+        self, table: str, parts: int, function: Callable[[pa.Table], Result]
+    ) -> dict[int, Result]:
+        """Apply a function to the rows, if any, of each value of the column `part`, from 0."""
+
+    @abstractmethod
+    def latest(
+        self, readers: str, slot: str, state: str, columns: Sequence[str], slots: tuple[int, int]
+    ) -> str:
+        """SQL for `readers` with these columns of their code's last state row up to `slot`."""
+
+    @abstractmethod
+    def collect(self, sql: str) -> pa.Table:
+        """For small results only."""
+
+    @abstractmethod
+    def drop(self, *tables: str) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...

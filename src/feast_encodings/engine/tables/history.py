@@ -1,0 +1,266 @@
+"""Encoding a training set of any size."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.evidence import Level, Scope, number
+from feast_encodings.definitions.features import Feature, Term, terms_of
+from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.schemes import Expanding
+from feast_encodings.definitions.statistics.code import Code
+from feast_encodings.engine.arrays import Floats, Ints, coded, to_numpy
+from feast_encodings.engine.assembly import assemble, average
+from feast_encodings.engine.formulas import Formulas
+from feast_encodings.engine.history import Rows, ticks_of
+from feast_encodings.engine.kinds import Kind
+from feast_encodings.engine.matching import Wanted
+from feast_encodings.engine.means import MeansQuery
+from feast_encodings.engine.placement import noise
+from feast_encodings.engine.sql import chain, select_list
+from feast_encodings.engine.state import StateQuery
+from feast_encodings.engine.tables.backend import Backend
+from feast_encodings.engine.tables.layout import Feed, Layout
+from feast_encodings.engine.tables.passes import Pass, passes_by_row_id, passes_by_time
+from feast_encodings.engine.tokens import TOKEN, token_array, wanted_tokens
+from feast_encodings.engine.visibility import NO_FOLD, Timeline
+from feast_encodings.engine.vocabulary import check_overflow, numbered_keys
+
+
+@dataclass(frozen=True)
+class StoredTerms:
+    """A version's table for one key."""
+
+    files: Sequence[Callable[[], pa.Table]]
+    fallbacks: Mapping[str, float | None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The features asked for, and the row-by-row steps before and after the SQL."""
+
+    encoding: Encoding
+    kinds: Mapping[str, Kind]
+    features: list[Feature]
+
+    @cached_property
+    def terms(self) -> dict[Columns, list[Term]]:
+        return terms_of(self.features)
+
+    @cached_property
+    def spelled(self) -> list[Columns]:
+        """The keys with codes that follow from their values."""
+        return list(dict.fromkeys(f.key.columns for f in self.features if not f.terms))
+
+    @cached_property
+    def layout(self) -> Layout:
+        scheme = self.encoding.scheme
+        ids = [] if isinstance(scheme, Expanding) else [(scheme.row_id,)]
+        return Layout(
+            list(dict.fromkeys([*self.terms, *self.spelled, *ids])),
+            self.kinds,
+            self.encoding.target,
+        )
+
+    @property
+    def reader_schema(self) -> pa.Schema:
+        return pa.schema(
+            {
+                "row": pa.int64(),
+                "tick": pa.int64(),
+                **{self.layout.column(key): TOKEN for key in self.layout.keys},
+            }
+        )
+
+    @property
+    def feature_schema(self) -> pa.Schema:
+        return pa.schema(
+            {"row": pa.int64(), **{f"f{i}": pa.float64() for i in range(len(self.features))}}
+        )
+
+    def readers(self, rows: Rows, numbers: Ints) -> pa.Table:
+        scheme = self.encoding.scheme
+        roles = {
+            column: scheme.columns.get(column, "a key")
+            for key in self.layout.keys
+            for column in key
+        }
+        wanted = {c: Wanted.of(c, rows.column(c, role), self.kinds[c]) for c, role in roles.items()}
+        ticks = ticks_of(rows.times(), scheme) if isinstance(scheme, Expanding) else numbers * 0
+        tokens = (wanted_tokens([wanted[column] for column in key]) for key in self.layout.keys)
+        return pa.table([numbers, ticks, *tokens], schema=self.reader_schema)
+
+    def assembled(self, passes: int, rows: pa.Table) -> pa.Table:
+        """From the terms of each pass, named `p{pass}_{key}_f{term}`."""
+
+        def spelling(key: Columns) -> tuple[list[bytes], Ints]:
+            tokens, places = coded(rows[self.layout.column(key)])
+            return tokens.to_pylist(), places
+
+        def one_pass(number: int) -> dict[str, Floats]:
+            terms = {
+                term.name: to_numpy(rows[f"p{number}_{self.layout.column(key)}_f{i}"]).copy()
+                for key, each in self.terms.items()
+                for i, term in enumerate(each)
+            }
+            return assemble(self.features, terms, self.kinds, spelling)
+
+        values, first, scheme = (
+            average(map(one_pass, range(passes))),
+            one_pass(0),
+            self.encoding.scheme,
+        )
+        is_final = to_numpy(rows["is_final"])
+        for feature in self.features:
+            if (
+                not isinstance(scheme, Expanding)
+                and scheme.noise
+                and feature.statistic.reads_labels
+            ):
+                values[feature.name] += noise(
+                    to_numpy(rows["identity"].fill_null(0)).view(np.uint64), scheme, feature.name
+                )
+            values[feature.name] = np.where(is_final, first[feature.name], values[feature.name])
+        columns = (pa.array(values[feature.name], from_pandas=True) for feature in self.features)
+        return pa.table([rows["row"], *columns], schema=self.feature_schema)
+
+
+@dataclass(frozen=True)
+class TableHistory:
+    """As `History`, with the labels in feeds."""
+
+    request: Request
+    feeds: Sequence[Feed]
+    backend: Backend
+    vocabularies: Mapping[Columns, pa.Table] = field(default_factory=dict)
+    cutoff: int | None = None
+    final: Mapping[Columns, StoredTerms] = field(default_factory=dict)
+    frozen: bool = False
+
+    def encode(self, readers: str) -> str:
+        """From a table of `Request.readers`, a table of `row` and the features `f0`, `f1`..."""
+        request, backend, scheme = self.request, self.backend, self.request.encoding.scheme
+        if isinstance(scheme, Expanding):
+            readers, passes = passes_by_time(
+                backend, request.layout, scheme, self.feeds, readers, self.cutoff, self.frozen
+            )
+        else:
+            readers, passes = passes_by_row_id(
+                backend, request.layout, scheme, self.feeds, readers, self.cutoff or 0
+            )
+        found = [
+            self._terms(key, readers, each, f"p{n}_")
+            for n, each in enumerate(passes)
+            for key in request.terms
+        ]
+        spelled = "".join(f", {request.layout.column(key)}" for key in request.spelled)
+        joined = (
+            f"SELECT * FROM (SELECT row, is_final, identity{spelled} FROM {readers}) AS readers"
+        )
+        joined += "".join(f" JOIN {table} USING (row)" for table in found)
+        return backend.map(joined, partial(request.assembled, len(passes)), request.feature_schema)
+
+    def _terms(self, key: Columns, readers: str, each: Pass, prefix: str) -> str:
+        """A table of `row` and one key's terms in one pass."""
+        request, backend, terms = self.request, self.backend, self.request.terms[key]
+        formulas = Formulas(terms, request.encoding.target.is_weighted)
+        code, is_timed = request.layout.column(key), isinstance(request.encoding.scheme, Expanding)
+        seen = f"SELECT row, is_final, {code} AS category, {each.tick} AS tick FROM {readers}"
+        states = [self._state(key, scope, formulas, each) for scope in formulas.needs]
+        for scope, state in zip(formulas.needs, states, strict=True):
+            seen = self._looked_up(seen, scope, formulas, state, each)
+        joins, values = "", dict(formulas.values)
+        if is_timed and key in numbered_keys(request.features):
+            table, numbers = request.layout.vocabulary(
+                backend, each.labels, key, self.vocabularies.get(key)
+            )
+            check_overflow(request.features, key, table.num_rows)
+            joins += f" LEFT JOIN {numbers} AS numbers ON numbers.code = category"
+            values = {
+                n: f"{sql} * coalesce(number, 0)" if isinstance(t.statistic, Code) else sql
+                for (n, sql), t in zip(values.items(), terms, strict=True)
+            }
+        if self.final:
+            joins += f" LEFT JOIN {self._stored(key)} AS stored ON stored.code = category"
+            for i, (name, term) in enumerate(zip(values, terms, strict=True)):
+                fallback = self.final[key].fallbacks[term.name]
+                unseen = "NULL" if fallback is None else number(fallback)
+                stored = f"CASE WHEN stored.code IS NULL THEN {unseen} ELSE t{i} END"
+                # A code uses no label, so training rows get the version's too.
+                when = "true" if isinstance(term.statistic, Code) and not is_timed else "is_final"
+                values[name] = f"CASE WHEN {when} THEN {stored} ELSE {values[name]} END"
+        named = select_list({f"{prefix}{code}_{name}": sql for name, sql in values.items()})
+        steps = {
+            "seen": f"SELECT *, tick * {each.visibility.step} AS cutoff FROM ({seen})",
+            "terms": f"SELECT row, {named} FROM seen{joins}",
+        }
+        found = backend.table(chain(steps))
+        backend.drop(*states)
+        return found
+
+    def _state(self, key: Columns, scope: Scope, formulas: Formulas, each: Pass) -> str:
+        """One row for each code and slot, with the columns named as the formulas read them."""
+        request, measures = self.request, formulas.needs[scope]
+        query = (MeansQuery if scope.level is Level.MEANS else StateQuery)(
+            scope, measures, each.visibility, self.backend.dialect, request.encoding.target
+        )
+        columns = {formulas.column(scope, m): f"m{i}" for i, m in enumerate(measures)}
+        state = f"SELECT * FROM ({self.backend.state(query, each.slots(scope.horizon))})"
+        if scope.horizon.half_life and scope.level is not Level.MEANS:
+            columns[formulas.column(scope, None)] = "era"
+            ranked = f"SELECT *, max(era) OVER (PARTITION BY code, slot) AS last FROM ({state})"
+            state = f"SELECT * FROM ({ranked}) WHERE era = last"
+        labels = request.layout.labels_of(
+            each.labels, None if scope.level is Level.OVERALL else key, each.position
+        )
+        distinct = "" if query.mergeable else "DISTINCT "
+        return self.backend.table(
+            chain(
+                {
+                    "labels": labels,
+                    "named": f"SELECT {distinct}code, slot, {select_list(columns)} FROM ({state})",
+                }
+            )
+        )
+
+    def _looked_up(
+        self, seen: str, scope: Scope, formulas: Formulas, state: str, each: Pass
+    ) -> str:
+        """`seen` with the columns of one scope's state."""
+        columns = [formulas.column(scope, measure) for measure in formulas.needs[scope]]
+        if scope.horizon.half_life and scope.level is not Level.MEANS:
+            columns.append(formulas.column(scope, None))
+        code = "category" if scope.level is Level.CATEGORY else "0"
+        readers = f"SELECT *, {code} AS code FROM ({seen})"
+        if isinstance(each.visibility, Timeline):
+            slot = f"tick * {each.visibility.step // each.visibility.slot_width(scope.horizon)}"
+            found = self.backend.latest(readers, slot, state, columns, each.slots(scope.horizon))
+        else:
+            either = {
+                c: f"CASE WHEN own.slot IS NULL THEN whole.{c} ELSE own.{c} END" for c in columns
+            }
+            found = f"""
+                SELECT readers.*, {select_list(either)} FROM ({readers}) AS readers
+                LEFT JOIN {state} AS own ON own.code = readers.code AND own.slot = tick
+                LEFT JOIN (SELECT * FROM {state} WHERE slot = {NO_FOLD}) AS whole
+                ON whole.code = readers.code"""
+        return f"SELECT * {self.backend.dialect.without} (code) FROM ({found})"
+
+    def _stored(self, key: Columns) -> str:
+        names = [term.name for term in self.request.terms[key]]
+        schema = pa.schema({"code": TOKEN, **{f"t{i}": pa.float64() for i in range(len(names))}})
+        return self.backend.load(
+            [partial(_tokenized, read, key, names, schema) for read in self.final[key].files],
+            schema,
+        )
+
+
+def _tokenized(
+    read: Callable[[], pa.Table], key: Columns, names: list[str], schema: pa.Schema
+) -> Iterable[pa.Table]:
+    table = read()
+    return [pa.table([token_array(table.select(key)), *table.select(names).columns], schema=schema)]

@@ -1,0 +1,126 @@
+"""The labels that answer a historical retrieval, for either engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from feast_encodings.definitions.clock import nanoseconds
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.features import Feature
+from feast_encodings.definitions.keys import Columns
+from feast_encodings.engine.arrays import Floats
+from feast_encodings.engine.database import Database
+from feast_encodings.engine.history import Final, History, Rows
+from feast_encodings.engine.kinds import Kind
+from feast_encodings.engine.labels import Labels
+from feast_encodings.engine.tables.backend import Backend
+from feast_encodings.engine.tables.history import Request, StoredTerms, TableHistory
+from feast_encodings.engine.tables.layout import Feed
+from feast_encodings.engine.vocabulary import numbered_keys
+from feast_encodings.lifecycle.recipe import Recipe
+from feast_encodings.serving.reader import lacking_feature
+from feast_encodings.versions.archive import Archive
+from feast_encodings.versions.manifest import Version
+
+
+@dataclass(frozen=True)
+class Training:
+    """When `frozen`, `version` answers. Otherwise it only saves reading an unchanged source."""
+
+    encoding: Encoding
+    kinds: Mapping[str, Kind]
+    feeds: Sequence[Feed]
+    #: Gives all the labels, or None if they are more than the number passed.
+    read: Callable[[int], Labels | None]
+    archive: Archive
+    vocabularies: Mapping[Columns, pa.Table]
+    version: Version | None = None
+    frozen: bool = False
+
+    @classmethod
+    def of_source(cls, recipe: Recipe, archive: Archive) -> "Training":
+        numbered = (
+            archive.vocabularies(archive.newest())
+            if numbered_keys(recipe.encoding.features)
+            else {}
+        )
+        return cls(
+            recipe.encoding, recipe.intake.kinds, recipe.feeds, recipe.read, archive, numbered
+        )
+
+    @classmethod
+    def of_version(cls, version: Version, archive: Archive, *, frozen: bool) -> "Training":
+        def read(most: int) -> Labels | None:
+            return archive.labels(version) if sum(t.rows for t in version.labels) <= most else None
+
+        feeds = [archive.feed(t, version.kinds, version.definition.target) for t in version.labels]
+        return cls(
+            version.definition,
+            version.kinds,
+            feeds,
+            read,
+            archive,
+            archive.vocabularies(version),
+            version,
+            frozen,
+        )
+
+    @property
+    def version_id(self) -> str | None:
+        return self.version.id if self.version and self.frozen else None
+
+    def features(self, names: Sequence[str]) -> list[Feature]:
+        known = {feature.name: feature for feature in self.encoding.features}
+        if self.version and (lacking := set(names) - known.keys()):
+            raise lacking_feature(self.archive.view, self.version.id, min(lacking))
+        return [known[name] for name in names]
+
+    def history(self, labels: Callable[[], Labels], database: Database) -> History:
+        final = None
+        if version := self.version:
+            stored = {values.columns: values for values in version.values}
+            final = Final(nanoseconds(version.cutoff), lambda key: self.archive.values(stored[key]))
+        return History(
+            self.encoding, self.kinds, labels, database, self.vocabularies, final, self.frozen
+        )
+
+    def in_memory(
+        self, rows: Rows, names: Sequence[str], most: int, database: Database
+    ) -> dict[str, Floats] | None:
+        """None if there are more than `most` labels."""
+
+        def labels() -> Labels:
+            if (found := self.read(most)) is None:
+                raise _TooLarge
+            return found
+
+        try:
+            return self.history(labels, database).encode(rows, self.features(names))
+        except _TooLarge:
+            return None
+
+    def in_tables(self, names: Sequence[str], backend: Backend) -> TableHistory:
+        request = Request(self.encoding, self.kinds, self.features(names))
+        if self.version is None:
+            return TableHistory(request, self.feeds, backend, self.vocabularies)
+        final = {
+            values.columns: StoredTerms(
+                [partial(self.archive.tables.get, file) for file in values.files], values.fallbacks
+            )
+            for values in self.version.values
+        }
+        return TableHistory(
+            request,
+            self.feeds,
+            backend,
+            self.vocabularies,
+            nanoseconds(self.version.cutoff),
+            final,
+            self.frozen,
+        )
+
+
+class _TooLarge(Exception):
+    pass

@@ -1,0 +1,163 @@
+"""A refresh costs what changed, and is right whatever changed."""
+
+import os
+import sqlite3
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from feast import FileSource
+
+from feast_encodings import Code, Count, DataError, KFold, Max, Mean, Median, Std, WoE
+from feast_encodings.sources import parquet
+from feast_encodings.versions.tables import Tables
+from repos import DAY, HOUR, START, Repo, assert_close, day
+
+FOLDER = FileSource(path="events", timestamp_field="event_timestamp")
+MERGEABLE = {
+    "m": Mean("variance_ratio"),
+    "fast": Mean(0, half_life=HOUR / 6),
+    "s": Std(half_life=DAY),
+    "max": Max(),
+    "w": WoE(),
+}
+ALL = MERGEABLE | {"week": Count(window=3 * DAY), "q": Median()}
+
+
+def rows_of(number, seed=0):
+    random, n = np.random.default_rng([number, seed]), 60
+    return pd.DataFrame(
+        {
+            "id": np.arange(n) + number * n,
+            "k": [f"c{c}" for c in random.integers(0, 8 + number, n)],
+            "y": random.integers(0, 2, n),
+            "event_timestamp": [
+                day(number) + int(m) * HOUR / 60 for m in random.integers(0, 1440, n)
+            ],
+        }
+    )
+
+
+def partitioned(repo, statistics, **options):
+    for number in range(6):
+        repo.write(rows_of(number), f"events/{number}")
+    view = repo.apply(source=FOLDER, statistics=statistics, **options)
+    repo.materialize(day(5))
+    return view
+
+
+def rewrite_in_place(repo):
+    """Other labels, in a file of the same size and mtime."""
+    path = repo.path / "events/2.parquet"
+    table = pq.read_table(path)
+    pq.write_table(table, path, compression="none", use_dictionary=False, write_statistics=False)
+    repo.materialize(day(5))
+    before = path.stat()
+    changed = table.set_column(2, "y", [1 - table["y"].to_numpy()])
+    pq.write_table(changed, path, compression="none", use_dictionary=False, write_statistics=False)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (path.stat().st_size, path.stat().st_ino) == (before.st_size, before.st_ino)
+
+
+CHANGES = {
+    "nothing": lambda repo: None,
+    "new rows": lambda repo: repo.write(rows_of(6), "events/6"),
+    "late rows": lambda repo: repo.write(rows_of(1, seed=1), "events/late"),
+    "restated rows": lambda repo: repo.write(rows_of(3, seed=1), "events/3"),
+    "appended rows": lambda repo: repo.write(pd.concat([rows_of(3, 1), rows_of(3)]), "events/3"),
+    "deleted rows": lambda repo: repo.write(rows_of(3)[5:], "events/3"),
+    "a deleted file": lambda repo: (repo.path / "events/0.parquet").unlink(),
+    "a copied file": lambda repo: repo.write(rows_of(1), "events/copy"),
+    "a rewrite in place": rewrite_in_place,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_refresh_equals_a_full_build(tmp_path, change):
+    repo, fresh = Repo(tmp_path / "refreshed"), Repo(tmp_path / "fresh")
+    view = partitioned(repo, ALL)
+    CHANGES[change](repo)
+    fresh.write(pd.read_parquet(repo.path / "events").reset_index(drop=True))
+    fresh.apply(statistics=ALL)
+    keys = {"k": [f"c{n}" for n in range(16)]}
+    for end in (6, 7, 12):
+        for each in (repo, fresh):
+            each.materialize(day(end))
+        actual, expected = repo.online(keys, view), fresh.online(keys, view)
+        for feature in view.features:
+            assert_close(actual[feature.name], expected[feature.name], feature.name)
+        refreshed, full = repo.encodings.live("risk"), fresh.encodings.live("risk")
+        assert refreshed.rows == full.rows
+        assert refreshed.information_value == pytest.approx(full.information_value)
+    rows = rows_of(4)
+    pd.testing.assert_frame_equal(repo.offline(rows, view), fresh.offline(rows, view), atol=1e-9)
+
+
+def test_a_refresh_reads_only_what_is_new_and_shares_the_rest(repo):
+    partitioned(repo, MERGEABLE)
+    repo.materialize(day(6))
+    before = repo.encodings.live("risk")
+    repo.write(rows_of(6), "events/6")
+    with (
+        patch.object(parquet, "_read", wraps=parquet._read) as from_source,
+        patch.object(Tables, "content", autospec=True, side_effect=Tables.content) as from_archive,
+    ):
+        after = repo.encodings.build("risk", day(7))
+    assert [call.args[0].name for call in from_source.call_args_list] == ["6.parquet"]
+    assert not {call.args[1] for call in from_archive.call_args_list} & set(before.labels)
+    assert set(before.labels) < set(after.labels)
+
+
+def test_ids_are_unique_and_codes_stable_across_files(repo):
+    view = partitioned(repo, {"c": Code("ordinal")}, scheme=KFold("id"))
+    keys = {"k": [f"c{n}" for n in range(8)]}
+    before = repo.online(keys, view)
+    assert sorted(before["k_c"]) == list(range(1, 9))
+    repo.write(rows_of(9).assign(k="early", event_timestamp=day(-3)), "events/early")
+    repo.materialize(day(9))
+    assert repo.online(keys, view) == before
+    repo.write(rows_of(2)[:3], "events/again")
+    with pytest.raises(DataError, match="'id' has duplicates: 3 ids, such as 120"):
+        repo.materialize(day(9))
+
+
+@pytest.mark.parametrize("restating", [False, True])
+def test_hourly_versions_of_one_growing_file_do_not_copy_its_history(repo, restating):
+    random, n, hours = np.random.default_rng(0), 40_000, 45
+    times = pd.Timestamp(START) + pd.to_timedelta(np.sort(random.random(n)) * 2_000, "h")
+    rows = pd.DataFrame(
+        {"k": random.integers(0, 20, n), "y": random.random(n), "event_timestamp": times, "id": 0}
+    )
+    sizes = []
+    for hour in range(2_000 - hours, 2_000):
+        known = rows[rows.event_timestamp < START + hour * HOUR]
+        if restating:
+            rows.loc[known.index[-50], "y"] = random.random()
+            known = rows.loc[known.index]
+        repo.write(known.sample(frac=1, random_state=hour).reset_index(drop=True))
+        view = repo.apply(
+            scheme=repo.view().encoding.scheme.model_copy(update={"every": HOUR}),
+            statistics={"m": Mean(0)},
+        )
+        repo.materialize(START + hour * HOUR)
+        sizes.append(sum(path.stat().st_size for path in repo.path.rglob("tables/*")))
+    assert sizes[-1] < 4 * sizes[0]
+    assert_close(repo.online({"k": [3]}, view)["k_m"], [known.y[known.k == 3].mean()])
+    assert sum(table.rows for table in repo.encodings.live("risk").labels) == len(known)
+    with sqlite3.connect(repo.path / "data/online.db") as online:
+        (table,) = online.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchone()
+        assert online.execute(f"SELECT count(*) FROM {table}").fetchone() == (5,)  # 4 shelves
+
+
+def test_a_shuffled_source_and_a_restored_one_give_the_existing_version(repo):
+    repo.write(rows := rows_of(0))
+    repo.apply()
+    first = repo.encodings.build("risk", day(2))
+    repo.write(rows[::-1].reset_index(drop=True))
+    assert repo.encodings.build("risk", day(2)) == first
+    repo.write(rows.assign(y=0))
+    assert repo.encodings.build("risk", day(2)).id == "v2"
+    repo.write(rows)
+    assert repo.encodings.build("risk", day(2)) == first
