@@ -6,19 +6,21 @@ import warnings
 import every_statistic
 import offline
 import online
+import scale
 from harness import print_header
 
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online, every_statistic)
+    for module in (offline, online, every_statistic, scale)
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
+ON_REQUEST = ("scale", "spark")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         sys.exit(f"No benchmark {', '.join(unknown)}. Pick from: {', '.join(BENCHMARKS)}.")
     warnings.simplefilter("ignore")
     print_header()
-    for name in sys.argv[1:] or BENCHMARKS:
+    for name in sys.argv[1:] or [name for name in BENCHMARKS if name not in ON_REQUEST]:
         BENCHMARKS[name]()

@@ -47,9 +47,12 @@ def listening(command, port, stop=None, **options):
 
 @contextmanager
 def feast_serve(repo, *args):
+    """By default it would restart its worker, and drop connections, every 1,000 requests."""
     port = free_port()
     with listening(
-        [BIN / "feast", "serve", "--host", "127.0.0.1", "--port", port, *args], port, cwd=repo
+        [BIN / "feast", "serve", "--host", "127.0.0.1", "--port", port, "--max-requests", 0, *args],
+        port,
+        cwd=repo,
     ):
         yield f"http://127.0.0.1:{port}"
 

@@ -1,5 +1,6 @@
 """The demo, on the real flights."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -8,11 +9,17 @@ import pandas as pd
 
 from repos import BIN, run
 
+ROOT = Path(__file__).parent.parent
+
+
+def copy_of_the_repo(folder):
+    return shutil.copytree(
+        ROOT / "feature_repo", folder / "repo", ignore=shutil.ignore_patterns("data")
+    )
+
 
 def test_the_demo(tmp_path):
-    repo = tmp_path / "feature_repo"
-    origin = Path(__file__).parent.parent / "feature_repo"
-    shutil.copytree(origin, repo, ignore=shutil.ignore_patterns("data"))
+    repo = copy_of_the_repo(tmp_path)
     lines = run(sys.executable, repo / "demo.py", env={"OMP_NUM_THREADS": "1"}).stdout.splitlines()
 
     none, naive, kfold, expanding = (float(line.split()[-1]) for line in lines[3:7])
@@ -27,3 +34,11 @@ def test_the_demo(tmp_path):
     # UA 1545 on 1 January: due in Houston at 08:19 Central, and 11 minutes late.
     assert flights.arrived_at[0] == pd.Timestamp("2013-01-01 14:30", tz="UTC")
     run(BIN / "feast", "apply", cwd=repo)
+
+
+def test_the_tutorial(tmp_path):
+    repo = copy_of_the_repo(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    assert len(blocks) == 6
+    run(sys.executable, "-c", "\n".join(blocks), cwd=repo, env={"OMP_NUM_THREADS": "1"})
+    assert (repo / "report.html").exists()

@@ -75,6 +75,7 @@ def test_imports_go_one_way():
         "versions",
         "serving",
         "lifecycle",
+        "analysis",
         "plugin",
         "cli",
     ]

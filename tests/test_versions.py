@@ -82,7 +82,7 @@ def test_the_manifest_describes_its_files_and_they_never_change(repo, view):
         content = files[folder / f"tables/{table['sha256']}.parquet"]
         assert hashlib.sha256(content).hexdigest() == table["sha256"]
     values = pd.read_parquet(folder / f"tables/{values['sha256']}.parquet")
-    assert values.to_dict("list") == {"k": ["a"], "k_n": [4]}
+    assert values[["k", "k_n"]].to_dict("list") == {"k": ["a"], "k_n": [4]}
 
     repo.write(ROWS)
     repo.materialize(day(8))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from feast_encodings.errors import (
     DataError,
     DefinitionError,
+    DriftError,
     EncodingError,
     RequestError,
     StorageError,
@@ -22,6 +23,7 @@ __all__ = [  # noqa: F405
     "CsvSource",
     "DataError",
     "DefinitionError",
+    "DriftError",
     "DuckDBSource",
     "EncodingError",
     "EncodingProvider",

@@ -30,6 +30,10 @@ class VersionError(EncodingError):
     """A version is missing, damaged or not online."""
 
 
+class DriftError(VersionError):
+    """A version was held back, because it is too far from the live one."""
+
+
 class StorageError(EncodingError, OSError):
     """The artifacts or the online store could not be reached or written."""
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from feast_encodings.cli import init, training_set, upkeep, versions
+from feast_encodings.cli import analysis, init, training_set, upkeep, versions
 from feast_encodings.cli.repo import Repo
-from feast_encodings.errors import EncodingError
+from feast_encodings.errors import DriftError, EncodingError
 
 
 class _Failure(click.ClickException):
@@ -18,13 +18,21 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except DriftError as error:
+            raise click.ClickException(str(error)) from None
         except (EncodingError, OSError) as error:
             raise _Failure(str(error)) from None
 
 
 @click.group(
     cls=_Commands,
-    commands=[init.init, *versions.COMMANDS, *upkeep.COMMANDS, training_set.training_set],
+    commands=[
+        init.init,
+        *versions.COMMANDS,
+        *upkeep.COMMANDS,
+        *analysis.COMMANDS,
+        training_set.training_set,
+    ],
 )
 @click.option(
     "--chdir",

@@ -41,12 +41,17 @@ def build(
 @click.command()
 @click.argument("view")
 @click.argument("version")
+@click.option(
+    "--max-drift",
+    type=click.FloatRange(0),
+    help="Hold it back if it is further than this from the live one.",
+)
 @json_option
 @click.pass_obj
-def promote(repo: Repo, view: str, version: str, as_json: bool) -> None:
+def promote(repo: Repo, view: str, version: str, max_drift: float | None, as_json: bool) -> None:
     """Make VERSION of VIEW live."""
     with repo.encodings() as encodings:
-        promoted = encodings.promote(view, version)
+        promoted = encodings.promote(view, version, max_drift=max_drift)
     _report(view, promoted, "is live", as_json)
 
 

@@ -22,6 +22,8 @@ def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Plain values in one piece, whether or not the column was dictionary-encoded."""
     datatype = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if pa.types.is_dictionary(column.type) and datatype == pa.string_view():
+        column = column.cast(pa.dictionary(pa.int32(), pa.large_string()))
     return contiguous(column.cast(pa.large_string() if is_text(datatype) else datatype))
 
 

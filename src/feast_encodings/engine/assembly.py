@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from feast_encodings.engine.arrays import Floats, Ints
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.tokens import NO_CATEGORY, cross, tokens_of
 from feast_encodings.errors import DefinitionError
+
+Number = TypeVar("Number", float, Floats)
 
 #: For a key: the tokens of some categories, and which of them each row has.
 Spelling = Callable[[Columns], tuple[Sequence[bytes], Ints | slice]]
@@ -28,10 +31,7 @@ def assemble(
     for feature in features:
         parts, code = [terms[term.name] for term in feature.terms], feature.statistic
         if not isinstance(code, Code):
-            value = parts[0]
-            for own, share in zip(parts[1::2], parts[2::2], strict=True):
-                value = own + share * value
-            values[feature.name] = value
+            values[feature.name] = compose(parts)
             continue
         columns = feature.key.columns
         if (columns, code) not in numbers:
@@ -42,6 +42,14 @@ def assemble(
             float
         )
     return values
+
+
+def compose(parts: Sequence[Number]) -> Number:
+    """The root's value, then each level's own part and its share of the level above."""
+    value = parts[0]
+    for level in range(1, len(parts), 2):
+        value = parts[level] + parts[level + 1] * value
+    return value
 
 
 def _numbers(code: Code, columns: Columns, kinds: Mapping[str, Kind], spelling: Spelling) -> Ints:

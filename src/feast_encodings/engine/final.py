@@ -9,6 +9,8 @@ import pyarrow as pa
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.features import Term, terms_of
 from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.statistics.count import Count
+from feast_encodings.definitions.statistics.mean import Mean
 from feast_encodings.definitions.statistics.woe import WoE
 from feast_encodings.engine.arrays import Floats, Ints, to_numpy
 from feast_encodings.engine.categories import Categories
@@ -20,6 +22,9 @@ from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.readers import Readers
 from feast_encodings.engine.visibility import AtCutoff
 from feast_encodings.engine.vocabulary import Vocabulary
+
+#: Terms whose names start with a colon are for analysis, and do not go online.
+PRIOR = ":prior:"
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,18 @@ def final_terms(encoding: Encoding) -> tuple[dict[Columns, list[Term]], dict[str
             summed[name := f"{feature.name}:information"] = feature.name
             columns = feature.key.columns
             terms[columns].append(Term(name, columns, woe.information, feature.variant))
+    for key in encoding.keys:
+        for columns in key.levels:
+            count = Term(count_name(columns), columns, Count())
+            terms[columns] = list(dict.fromkeys([*terms.get(columns, []), count]))
+    columns, prior = min(terms, key=len), Mean(min_count=2**62)
+    classes = range(len(encoding.target.classes)) if encoding.target.classes else [None]
+    terms[columns] += [Term(f"{PRIOR}{n or 0}", columns, prior, n) for n in classes]
     return terms, summed
+
+
+def count_name(columns: Columns) -> str:
+    return f":count:{':'.join(columns)}"
 
 
 def final_values(

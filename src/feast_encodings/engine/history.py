@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from feast_encodings.definitions.features import Feature, terms_of
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.definitions.statistics.code import Code
-from feast_encodings.engine.arrays import Column, Floats, Ints, Mask, decoded
+from feast_encodings.engine.arrays import Floats, Ints, Mask, decoded
 from feast_encodings.engine.assembly import assemble, average
 from feast_encodings.engine.categories import spelled
 from feast_encodings.engine.database import Database
@@ -26,18 +25,11 @@ from feast_encodings.engine.matching import ABSENT, Wanted
 from feast_encodings.engine.parallel import in_parallel, together
 from feast_encodings.engine.placement import noise, placements
 from feast_encodings.engine.readers import Readers
+from feast_encodings.engine.rows import Rows
 from feast_encodings.engine.visibility import Timeline
 from feast_encodings.engine.vocabulary import vocabularies
 
 Values = dict[str, Floats]
-
-
-class Rows(Protocol):
-    """The rows to encode."""
-
-    def column(self, name: str, role: str) -> Column: ...
-
-    def times(self) -> Ints: ...
 
 
 @dataclass(frozen=True)
@@ -62,18 +54,25 @@ class History:
 
     def encode(self, rows: Rows, features: list[Feature]) -> Values:
         scheme = self.encoding.scheme
-        roles = {column: "a key" for feature in features for column in feature.columns}
-        if not isinstance(scheme, Expanding):
-            roles[scheme.row_id] = "row_id"
+        ids = {} if isinstance(scheme, Expanding) else {scheme.row_id: "row_id"}
+        wanted, labels = together(lambda: self._wanted(rows, features, ids), self.load_labels)
+        if isinstance(scheme, Expanding):
+            return self._by_time(scheme, labels, features, wanted, rows.times())
+        return self._by_row_id(scheme, labels, features, wanted)
+
+    def served(self, rows: Rows, features: list[Feature]) -> Values:
+        """The final values, whatever a row's time or id."""
+        return self._final(features, self._wanted(rows, features, {}))
+
+    def _wanted(
+        self, rows: Rows, features: list[Feature], ids: dict[str, str]
+    ) -> dict[str, Wanted]:
+        roles = {column: "a key" for feature in features for column in feature.columns} | ids
 
         def convert(name: str) -> Wanted:
             return Wanted.of(name, rows.column(name, roles[name]), self.kinds[name])
 
-        columns, labels = together(lambda: in_parallel(convert, roles), self.load_labels)
-        wanted = dict(zip(roles, columns, strict=True))
-        if isinstance(scheme, Expanding):
-            return self._by_time(scheme, labels, features, wanted, rows.times())
-        return self._by_row_id(scheme, labels, features, wanted)
+        return dict(zip(roles, in_parallel(convert, roles), strict=True))
 
     def _by_time(
         self,

@@ -20,7 +20,7 @@ from feast_encodings.engine.arrays import Floats, Ints, Mask, decoded, to_numpy
 from feast_encodings.engine.assembly import declared_numbers
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.labels import LABEL, TIME, WEIGHT, Labels, Tally
+from feast_encodings.engine.labels import EVENT, LABEL, TIME, WEIGHT, Labels, Tally
 from feast_encodings.engine.matching import stored_form, stored_key
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.targets import check_binary, label_values, refuse, weights
@@ -36,6 +36,7 @@ class Intake:
     event_time: str
     schema: pa.Schema
     database: Database
+    with_event_times: bool = False
 
     def __post_init__(self) -> None:
         schema = self.schema
@@ -89,6 +90,8 @@ class Intake:
             "far in the future": times < LAST_INSTANT,
         }
         numbers = {TIME: times, **self._weighed(rows, values)}
+        if self.with_event_times:
+            numbers[EVENT] = read_times(self.event_time, rows[self.event_time])[0]
         if WEIGHT in numbers:
             present["no weight"] = ~np.isnan(numbers[WEIGHT])
         usable = np.ones(rows.num_rows, bool)

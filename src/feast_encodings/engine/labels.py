@@ -15,6 +15,7 @@ from feast_encodings.engine.parallel import in_parallel
 TIME = "__time"
 LABEL = "__label"
 WEIGHT = "__weight"
+EVENT = "__event"
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ def stored_key(column: pa.ChunkedArray, kind: Kind) -> pa.DictionaryArray:
     """The same, dictionary-encoded. Text is canonical as it is, and slow to copy."""
     if kind is not Kind.TEXT or pa.types.is_null(column.type) or not len(column):
         return stored_form(column, kind).dictionary_encode()
+    if (
+        column.type == pa.string_view()
+        or getattr(column.type, "value_type", None) == pa.string_view()
+    ):
+        return decoded(column).dictionary_encode()
     if pa.types.is_dictionary(column.type):
         chunks = column.unify_dictionaries().chunks
     else:
@@ -67,6 +72,10 @@ class Wanted:
             if column.dtype == object:
                 return cls.of_objects(column.to_numpy(), kind)
             column = pa.array(column, from_pandas=True)
+        if pa.types.is_dictionary(column.type):
+            distinct, indices = coded(column)
+            if len(distinct) <= len(indices):
+                return cls._convert(distinct, kind)._repeated(indices)
         values = decoded(column)
         if pa.types.is_nested(values.type):
             return cls._by_value(values.to_pylist(), kind)
@@ -127,3 +136,16 @@ class Wanted:
         else:
             found = to_numpy(pc.index_in(self.values, known).fill_null(ABSENT))
         return found if self.rows is None else np.append(found, np.int32(ABSENT))[self.rows]
+
+
+def as_arrow(column: pd.Series) -> pa.Array:
+    """A pandas column as a source's. Objects of mixed types become text."""
+    if column.dtype == object:
+        first = next((value for value in column if pd.isna(value) is not True), "")
+        with suppress(pa.ArrowException):
+            if not isinstance(first, str):
+                return pa.array(column, from_pandas=True)
+        text = Wanted.of(str(column.name), column, Kind.TEXT)
+        encoded = text.values.dictionary_encode()
+        return encoded if text.rows is None else encoded.take(text.rows)
+    return pa.array(column, from_pandas=True)

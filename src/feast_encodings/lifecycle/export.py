@@ -33,12 +33,7 @@ def values_table(archive: Archive, version: Version, key: str | None) -> pa.Tabl
 
 
 def _of_key(archive: Archive, version: Version, key: Key) -> pa.Table:
-    stored = next((values for values in version.values if values.columns == key.columns), None)
-    values = (
-        archive.values(stored).table
-        if stored
-        else archive.labels(version).coded(key.columns)[0].table
-    )
+    values = archive.values(next(v for v in version.values if v.columns == key.columns)).table
     terms = {
         name: to_numpy(values[name]) for name in values.column_names if name not in key.columns
     }

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feast_encodings.definitions.clock import FIRST_INSTANT, as_utc, instant, nanoseconds
 from feast_encodings.definitions.encoding import Encoding
-from feast_encodings.definitions.schemes import Expanding
+from feast_encodings.definitions.schemes import Expanding, Scheme
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.intake import Intake, check_positive, check_row_ids
 from feast_encodings.engine.labels import Labels
@@ -34,10 +34,17 @@ class Recipe:
     encoding: Encoding
     source: Source
     database: Database
+    with_event_times: bool = False
 
     @cached_property
     def intake(self) -> Intake:
-        return Intake(self.encoding, self.source.event_time, self.source.schema, self.database)
+        return Intake(
+            self.encoding,
+            self.source.event_time,
+            self.source.schema,
+            self.database,
+            self.with_event_times,
+        )
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -95,18 +102,20 @@ class Recipe:
             return False
         return version.source.fingerprint == self.fingerprint
 
-    def cutoff_at(self, time: datetime) -> datetime:
-        """The cutoff of a reader at `time`, which is capped at now."""
-        scheme, capped = self.encoding.scheme, min(as_utc(time), datetime.now(UTC))
-        return self.rounded(capped - scheme.lag if isinstance(scheme, Expanding) else capped)
 
-    def rounded(self, cutoff: datetime) -> datetime:
-        """The latest cutoff that the scheme has, no later than this one or than now."""
-        scheme, time = self.encoding.scheme, nanoseconds(min(as_utc(cutoff), datetime.now(UTC)))
-        time -= time % (scheme.step if isinstance(scheme, Expanding) else 1)
-        if time < FIRST_INSTANT:
-            raise RequestError("the cutoff is before 1900, when no label is. Pass a later one.")
-        return instant(time)
+def cutoff_at(scheme: Scheme, time: datetime) -> datetime:
+    """The cutoff of a reader at `time`, which is capped at now."""
+    capped = min(as_utc(time), datetime.now(UTC))
+    return rounded(scheme, capped - scheme.lag if isinstance(scheme, Expanding) else capped)
+
+
+def rounded(scheme: Scheme, cutoff: datetime) -> datetime:
+    """The latest cutoff that the scheme has, no later than this one or than now."""
+    time = nanoseconds(min(as_utc(cutoff), datetime.now(UTC)))
+    time -= time % (scheme.step if isinstance(scheme, Expanding) else 1)
+    if time < FIRST_INSTANT:
+        raise RequestError("the cutoff is before 1900, when no label is. Pass a later one.")
+    return instant(time)
 
 
 def _labels(intake: Intake, piece: Piece) -> Iterator[Labels]:

@@ -12,9 +12,10 @@ from feast_encodings.definitions.features import Feature
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.engine.arrays import Floats
 from feast_encodings.engine.database import Database
-from feast_encodings.engine.history import Final, History, Rows
+from feast_encodings.engine.history import Final, History
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import Labels
+from feast_encodings.engine.rows import Rows
 from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.engine.tables.history import Request, StoredTerms, TableHistory
 from feast_encodings.engine.tables.layout import Feed

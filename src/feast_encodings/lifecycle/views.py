@@ -12,7 +12,7 @@ from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.errors import VersionError
 from feast_encodings.lifecycle.builder import Builder
 from feast_encodings.lifecycle.publisher import Publisher
-from feast_encodings.lifecycle.recipe import Recipe
+from feast_encodings.lifecycle.recipe import Recipe, cutoff_at, rounded
 from feast_encodings.lifecycle.settings import Engine, Settings
 from feast_encodings.lifecycle.training import Training
 from feast_encodings.sources import source
@@ -59,6 +59,9 @@ class LiveView(View):
     encoding: Encoding
     open_source: Callable[[], Source]
     open_backend: Callable[[Engine], Backend]
+    max_drift: float | None
+    #: Raises if a candidate is further than this from the live version.
+    hold_back: Callable[[Archive, Version, Version, float], None]
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -69,15 +72,27 @@ class LiveView(View):
 
     def build(self, cutoff: datetime | None = None, engine: Engine | None = None) -> Version:
         now = datetime.now(UTC)
-        at = self.recipe.rounded(cutoff) if cutoff else self.recipe.cutoff_at(now)
+        at = (
+            rounded(self.encoding.scheme, cutoff)
+            if cutoff
+            else cutoff_at(self.encoding.scheme, now)
+        )
         with self.archive.leases.writing():
             return self._commit(
                 self._draft(at, engine), until_now=cutoff is None or as_utc(cutoff) >= now
             )
 
+    def promote(
+        self, version_id: str, max_drift: float | None = None, *, forward_only: bool = False
+    ) -> Version:
+        most, live = self.max_drift if max_drift is None else max_drift, self.live()
+        if most is not None and live and live.id != version_id:
+            self.hold_back(self.archive, live, self.archive.get(version_id), most)
+        return self.publisher.promote(version_id, forward_only=forward_only)
+
     def materialize(self, end: datetime) -> Version:
         """Build and promote, but never go back in time or to values that were rolled back."""
-        cutoff, live = self.recipe.cutoff_at(end), self.live()
+        cutoff, live = cutoff_at(self.encoding.scheme, end), self.live()
         if live and live.cutoff > cutoff:
             self.publisher.restore()
             return live
@@ -88,7 +103,7 @@ class LiveView(View):
                 self.publisher.restore()
                 return live
             version = self._commit(draft, until_now=as_utc(end) >= draft.created_at)
-            self.publisher.promote(version.id, forward_only=True)
+            self.promote(version.id, forward_only=True)
         return self.live() or version
 
     def training(self) -> Training:

@@ -23,6 +23,7 @@ class Declaration(Record):
     encoding: Encoding | None = None
     source: dict[str, Any] | None = None
     pin: Pin | None = None
+    max_drift: float | None = None
 
 
 def dump_source(source: DataSource) -> dict[str, Any]:

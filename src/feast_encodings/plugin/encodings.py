@@ -1,13 +1,23 @@
 """The Python API for versions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 from feast import FeatureStore, FeatureView
 
+from feast_encodings.analysis.audit import Audit, audit
+from feast_encodings.analysis.drift import Drift, against_data, diff
+from feast_encodings.analysis.explain import Explanation, explain
+from feast_encodings.analysis.rank import KeyRank, rank
+from feast_encodings.analysis.report import report
+from feast_encodings.analysis.study import Study
+from feast_encodings.analysis.tune import Tuning, tune
+from feast_encodings.engine.matching import as_arrow
 from feast_encodings.errors import RequestError, VersionError, about
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.export import values_table, write_table
@@ -48,10 +58,15 @@ class Encodings:
                 raise RequestError(f"the cutoff must be a datetime, not {cutoff!r}.")
             return opened.build(cutoff, engine)
 
-    def promote(self, view: ViewRef, version: VersionRef) -> Version:
-        """Write a version to the online store, and make it the live one."""
+    def promote(
+        self, view: ViewRef, version: VersionRef, *, max_drift: float | None = None
+    ) -> Version:
+        """Write a version to the online store, and make it the live one.
+
+        Raises DriftError past `max_drift`, which defaults to the view's.
+        """
         with self._unpinned(view) as opened:
-            return opened.publisher.promote(_id(version))
+            return opened.promote(_id(version), max_drift)
 
     def rollback(self, view: ViewRef) -> Version:
         """Return to the version that was live before this one. Again goes further back."""
@@ -119,6 +134,84 @@ class Encodings:
             pins = (each.pin for each in self._declarations().values() if each.pin)
             pinned = [pin.version for pin in pins if pin.view == opened.name]
             return upkeep.collect(opened, pinned, keep, older_than, dry_run)
+
+    def audit(self, view: ViewRef, *, samples: int = 10) -> Audit:
+        """Look for leaks in the source's own rows, and for skew between online and offline."""
+        with self._unpinned(view) as opened:
+            return audit(opened, Study.of(opened), samples)
+
+    def explain(
+        self,
+        view: ViewRef,
+        keys: Mapping[str, Any],
+        *,
+        at: datetime | None = None,
+        version: VersionRef | None = None,
+    ) -> Explanation:
+        """Why a category has its values: as served, or as a row would see it `at` a time."""
+        with self._open(view) as opened:
+            return explain(opened, keys, at, _id(version) if version else None)
+
+    def tune(
+        self,
+        view: ViewRef,
+        *,
+        smoothings: Sequence[float] | None = None,
+        half_lives: Sequence[timedelta | None] | None = None,
+    ) -> Tuning:
+        """The best smoothing and half-life for each key, by held-out loss."""
+        with self._unpinned(view) as opened:
+            return tune(Study.of(opened), smoothings, half_lives)
+
+    def rank(self, view: ViewRef) -> list[KeyRank]:
+        """The keys, strongest first."""
+        with self._unpinned(view) as opened:
+            return rank(Study.of(opened))
+
+    def diff(self, view: ViewRef, before: VersionRef, after: VersionRef) -> Drift:
+        with self._open(view) as opened:
+            return diff(opened.archive, _version(opened, before), _version(opened, after))
+
+    def drift(
+        self,
+        view: ViewRef,
+        data: str | Path | pd.DataFrame | pa.Table,
+        *,
+        version: VersionRef | None = None,
+    ) -> Drift:
+        """How new traffic differs from the labels of a version."""
+        with self._open(view) as opened:
+            found = _version(opened, version)
+            used = [
+                name
+                for name in found.definition.columns
+                if name != found.definition.target.known_at
+            ]
+            if isinstance(data, str | Path):
+                source = workspace_of(self.store.provider, opened.name).sources.rows(str(data), "")
+                names = [
+                    name for name in used if name in source.schema.names
+                ] or source.schema.names[:1]
+                table = pa.concat_tables(
+                    (t for p in source.pieces for t in p.batches(names)),
+                    promote_options="permissive",
+                )
+            elif isinstance(data, pd.DataFrame):
+                table = pa.table({name: as_arrow(data[name]) for name in used if name in data})
+            else:
+                table = pa.table(data)
+            return against_data(
+                opened.archive,
+                found,
+                table,
+                str(data) if isinstance(data, str | Path) else "the data",
+            )
+
+    def report(self, view: ViewRef, path: str | Path) -> Path:
+        """Write one self-contained HTML page. Needs the `report` extra."""
+        with self._unpinned(view) as opened:
+            Path(path).write_text(report(opened, Study.of(opened)), encoding="utf-8")
+            return Path(path)
 
     def training_set(
         self,

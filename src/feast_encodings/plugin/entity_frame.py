@@ -10,7 +10,7 @@ import pyarrow.dataset as ds
 from feast.infra.offline_stores.offline_utils import DEFAULT_ENTITY_DF_EVENT_TIMESTAMP_COL
 
 from feast_encodings.engine.arrays import Ints
-from feast_encodings.engine.timestamps import read_times
+from feast_encodings.engine.rows import required_times
 from feast_encodings.errors import RequestError
 from feast_encodings.sources.source import in_batches
 
@@ -76,14 +76,7 @@ class EntityFrame:
                 f"cannot tell which column of the entity frame is each row's time. Name it "
                 f"'{EVENT_TIME}'."
             )
-        times, present = read_times(name, self.frame[name])
-        if not present.all():
-            raise RequestError(
-                f"'{name}' is null in row {self.first_row + present.argmin()} of the entity frame, "
-                f"counting from 0, and in {(~present).sum() - 1:,} more. Give each row a time, or "
-                "drop those rows."
-            )
-        return times
+        return required_times(name, self.frame[name], self.first_row)
 
 
 @dataclass(frozen=True)

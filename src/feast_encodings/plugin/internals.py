@@ -1,5 +1,6 @@
 """Every use of a private Feast name. tests/test_internals.py fails when Feast changes one."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -127,3 +128,8 @@ def streamed(job: RetrievalJob, config: RepoConfig) -> Iterator[pa.Table]:
                     for c in zip(*rows, strict=True)
                 )
                 yield pa.table(list(map(pa.array, columns)), names)
+
+
+def metrics_are_on() -> bool:
+    metrics = sys.modules.get("feast.metrics")  # only a server imports it
+    return bool(metrics and metrics._config.online_features)

@@ -14,7 +14,8 @@ from feast.type_map import feast_value_type_to_python_type
 
 from feast_encodings.definitions import limits
 from feast_encodings.errors import RequestError, about
-from feast_encodings.plugin.internals import Features, Resolution, StockRead
+from feast_encodings.plugin import metrics
+from feast_encodings.plugin.internals import Features, Resolution, StockRead, metrics_are_on
 from feast_encodings.plugin.references import check_unversioned, column_name
 from feast_encodings.plugin.response import EncodingResponse, Native, Vector, append_columns
 from feast_encodings.plugin.source import declaration_of
@@ -131,6 +132,8 @@ class OnlineRequest:
         versions, metadata = {}, []
         for (view, _), answer in zip(self._encodings, self._answers, strict=True):
             alias = view.projection.name_to_use()
+            if metrics_are_on():
+                metrics.record(view.name, answer)
             versions[view.name] = answer.pointer.version
             metadata.append((alias, number_of(answer.pointer.version)))
             for name, values in answer.values.items():

@@ -66,7 +66,8 @@ class EncodingView(_DeclaredView):
     """Target statistics of `keys`, as Float64 features named `{key}_{statistic}`.
 
     A tuple in `keys` is a cross. `statistics` defaults to `{"mean": Mean()}`. `where` is a DuckDB
-    condition that picks the source's rows.
+    condition that picks the source's rows. A version further than `max_drift` from the live one is
+    not promoted.
 
     >>> from feast import FileSource
     >>> from feast_encodings import Count, Expanding
@@ -92,6 +93,7 @@ class EncodingView(_DeclaredView):
         scheme: Scheme,
         statistics: Mapping[str, Statistic] | None = None,
         where: str | None = None,
+        max_drift: float | None = None,
         description: str = "",
         tags: dict[str, str] | None = None,
         owner: str = "",
@@ -110,7 +112,15 @@ class EncodingView(_DeclaredView):
                     "the source must be a Feast data source that names its event time, as in "
                     "FileSource(path=..., timestamp_field=...)."
                 )
-            declaration = Declaration(view=name, encoding=self.encoding, source=dump_source(source))
+            if max_drift is not None and not (
+                isinstance(max_drift, int | float) and max_drift >= 0
+            ):
+                raise DefinitionError(
+                    f"max_drift={max_drift!r}. Pass a number from 0, such as 0.5."
+                )
+            declaration = Declaration(
+                view=name, encoding=self.encoding, source=dump_source(source), max_drift=max_drift
+            )
             features = [feature.name for feature in self.encoding.features]
             super().__init__(declaration, features, description=description, tags=tags, owner=owner)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from feast import RepoConfig
 from feast.infra.passthrough_provider import PassthroughProvider
 
+from feast_encodings.analysis.drift import hold_back
 from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.engine.tables.duckdb import DuckDB
 from feast_encodings.errors import DefinitionError
@@ -48,6 +49,8 @@ class Workspace:
             encoding,
             lambda: self.sources.open(load_source(source), encoding),
             self.backend,
+            declaration.max_drift,
+            hold_back,
         )
 
     def backend(self, engine: Engine) -> Backend:

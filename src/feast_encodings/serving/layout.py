@@ -64,7 +64,7 @@ class Pointer(Record):
         sections = [
             Section(
                 columns=values.columns,
-                fallbacks=values.fallbacks,
+                fallbacks=_served(values),
                 buckets=_buckets(values),
             )
             for values in version.values
@@ -93,8 +93,12 @@ class Pointer(Record):
 
 def _buckets(values: StoredValues) -> int:
     """A multiple of the number of files, so that each file fills its own buckets."""
-    size, files = values.rows * (16 + 8 * len(values.fallbacks)), len(values.files)
-    return (size // (BUCKET_BYTES * files) + 1) * files
+    size, files = values.rows * (16 + 8 * len(_served(values))), len(values.files)
+    return (size // (BUCKET_BYTES * files) + 1) * files if _served(values) else 0
+
+
+def _served(values: StoredValues) -> dict[str, float | None]:
+    return {name: value for name, value in values.fallbacks.items() if not name.startswith(":")}
 
 
 def pack(stamp: bytes, categories: Sequence[bytes], values: bytes) -> bytes:

@@ -17,6 +17,7 @@ from feast_encodings.serving.layout import (
     POINTER_ROW,
     OnlineTable,
     Pointer,
+    Section,
     unpack,
 )
 
@@ -29,6 +30,15 @@ class Answer:
     pointer: Pointer
     columns: list[str]
     values: dict[str, list[float | None]]
+    #: For each section read, the bytes found for each row.
+    rows: list[tuple[Section, list[bytes]]]
+
+    def unseen(self) -> dict[tuple[str, ...], tuple[int, int]]:
+        """For each key, how many rows had a category that the version lacks, of how many."""
+        return {
+            s.columns: (sum(row is s.fallback_row for row in rows), len(rows))
+            for s, rows in self.rows
+        }
 
 
 #: Yields the names of rows and is sent their contents, so one lookup serves sync and async reads.
@@ -131,12 +141,14 @@ class Reader:
             buckets |= fetched
 
         terms: dict[str, Floats] = {}
+        read = []
         for section, categories, homes in requests:
             fallback = section.fallback_row
             found = {
                 c: unpack(buckets[home], c, len(fallback)) or fallback for c, home in homes.items()
             }
-            rows = np.frombuffer(b"".join([found[category] for category in categories]), "<f8")
+            read.append((section, [found[category] for category in categories]))
+            rows = np.frombuffer(b"".join(read[-1][1]), "<f8")
             terms.update(
                 zip(section.fallbacks, rows.reshape(-1, len(section.fallbacks)).T, strict=True)
             )
@@ -146,7 +158,9 @@ class Reader:
             pointer.kinds,
             lambda key: (crossed([tokens[c] for c in key]), slice(None)),
         )
-        return Answer(pointer, list(tokens), {name: _as_list(v) for name, v in values.items()})
+        return Answer(
+            pointer, list(tokens), {name: _as_list(v) for name, v in values.items()}, read
+        )
 
 
 def _as_list(values: Floats) -> list[float | None]:

@@ -21,7 +21,7 @@ def bucket_rows(
 ) -> Iterator[tuple[str, bytes]]:
     """Every bucket is written, even an empty one, so that a missing row always means a loss."""
     for number, (section, values) in enumerate(zip(pointer.sections, version.values, strict=True)):
-        for first, table in enumerate(map(read, values.files)):
+        for first, table in enumerate(map(read, values.files if section.buckets else ())):
             categories = to_numpy(token_array(table.select(section.columns)))
             buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
             order = np.sort(buckets << 32 | np.arange(len(buckets))) & 0xFFFFFFFF

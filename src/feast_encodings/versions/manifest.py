@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.engine.final import PRIOR
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.versions.record import Part, Record
 
@@ -83,6 +84,16 @@ class Version(Record):
     summaries: dict[str, tuple[StoredTable, ...]] = {}  # noqa: RUF012
     #: Of each WoE feature.
     information_value: dict[str, float] = {}  # noqa: RUF012
+
+    @property
+    def priors(self) -> list[float | None]:
+        """The mean label, or the share of each class."""
+        return [
+            v
+            for each in self.values
+            for name, v in each.fallbacks.items()
+            if name.startswith(PRIOR)
+        ]
 
     @property
     def labels(self) -> list[StoredLabels]:

@@ -13,6 +13,9 @@ from feast_encodings.engine.state import StateQuery
 Result = TypeVar("Result")
 _numbers = count()
 
+#: Up to here, a row for each slot is a small table.
+FEW_SLOTS = 1_000_000
+
 
 class Backend(ABC):
     """Tables are known by name and last until `close`. Functions may run on other machines."""

@@ -1,10 +1,13 @@
-"""DuckDB as a backend. Beyond its memory limit it spills to disk."""
+"""DuckDB as a backend. Its tables are temporary Parquet files, so memory is all for queries."""
 
+import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from feast_encodings.engine.database import connect, explained
 from feast_encodings.engine.parallel import in_parallel
@@ -17,28 +20,38 @@ _ROWS_IN_BATCH = 1 << 20
 class DuckDB(Backend):
     dialect = Dialect()
 
-    def __init__(self, memory_limit: int | None) -> None:
-        # Arrow's batches and Python need room too, and DuckDB overshoots its limit a little.
-        self._connection = connect(memory_limit and memory_limit * 3 // 4)
-        self._connection.execute("SET GLOBAL preserve_insertion_order = false")
+    def __init__(self, memory_limit: int) -> None:
+        # Arrow's batches and Python need room too, and each thread needs some that cannot spill.
+        threads = max(min(pa.cpu_count(), memory_limit // 500_000_000), 1)
+        self._connection = connect(
+            memory_limit * 3 // 4, threads=threads, preserve_insertion_order=False
+        )
+        self._scratch = tempfile.TemporaryDirectory(prefix="feast-encodings-")
 
     def run(self, tasks: Sequence[Callable[[], Result]], *, heavy: bool) -> list[Result]:
         return [task() for task in tasks] if heavy else in_parallel(lambda task: task(), tasks)
 
     def load(self, feeds: Sequence[Callable[[], Iterable[pa.Table]]], schema: pa.Schema) -> str:
         name = self.new_name()
-        with self._cursor(f"load {name}") as cursor:
-            cursor.from_arrow(schema.empty_table()).create(name)
+        options = {"use_dictionary": False, "compression": "lz4", "write_statistics": False}
+        with pq.ParquetWriter(self._file(name), schema, **options) as writer:
             for table in _regrouped(table for feed in feeds for table in feed()):
-                cursor.from_arrow(pa.Table.from_batches(table.to_batches(1 << 17))).insert_into(
-                    name
-                )
-        return name
+                writer.write_table(table.cast(schema), row_group_size=_ROWS_IN_BATCH // 4)
+        return self._view(name)
 
     def table(self, sql: str) -> str:
         name = self.new_name()
+        options = "COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 1, WRITE_BLOOM_FILTER false"
         with self._cursor(sql) as cursor:
-            cursor.execute(f"CREATE TABLE {name} AS {sql}")
+            cursor.execute(f"COPY ({sql}) TO ? (FORMAT parquet, {options})", [self._file(name)])
+        return self._view(name)
+
+    def _file(self, name: str) -> str:
+        return f"{self._scratch.name}/{name}.parquet"
+
+    def _view(self, name: str) -> str:
+        with self._cursor(name) as cursor:
+            cursor.read_parquet(self._file(name), hive_partitioning=False).create_view(name)
         return name
 
     def map(self, sql: str, function: Callable[[pa.Table], pa.Table], schema: pa.Schema) -> str:
@@ -68,12 +81,12 @@ class DuckDB(Backend):
                 yield pa.Table.from_batches([batch])
 
     def drop(self, *tables: str) -> None:
-        with self._cursor("drop") as cursor:
-            for table in tables:
-                cursor.execute(f"DROP TABLE {table}")
+        for table in tables:
+            os.remove(self._file(table))
 
     def close(self) -> None:
         self._connection.close()
+        self._scratch.cleanup()
 
     @contextmanager
     def _cursor(self, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -82,7 +95,7 @@ class DuckDB(Backend):
 
 
 def _regrouped(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Small tables together, as each insert has a fixed cost."""
+    """Small tables together, as each row group has a fixed cost."""
     held: list[pa.Table] = []
     for table in tables:
         held += [table] if table.num_rows else []

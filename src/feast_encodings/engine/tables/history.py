@@ -16,14 +16,15 @@ from feast_encodings.definitions.statistics.code import Code
 from feast_encodings.engine.arrays import Floats, Ints, coded, to_numpy
 from feast_encodings.engine.assembly import assemble, average
 from feast_encodings.engine.formulas import Formulas
-from feast_encodings.engine.history import Rows, ticks_of
+from feast_encodings.engine.history import ticks_of
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.matching import Wanted
 from feast_encodings.engine.means import MeansQuery
 from feast_encodings.engine.placement import noise
+from feast_encodings.engine.rows import Rows
 from feast_encodings.engine.sql import chain, select_list
 from feast_encodings.engine.state import StateQuery
-from feast_encodings.engine.tables.backend import Backend
+from feast_encodings.engine.tables.backend import FEW_SLOTS, Backend
 from feast_encodings.engine.tables.layout import Feed, Layout
 from feast_encodings.engine.tables.passes import Pass, passes_by_row_id, passes_by_time
 from feast_encodings.engine.tokens import TOKEN, token_array, wanted_tokens
@@ -152,27 +153,29 @@ class TableHistory:
             readers, passes = passes_by_row_id(
                 backend, request.layout, scheme, self.feeds, readers, self.cutoff or 0
             )
-        found = [
-            self._terms(key, readers, each, f"p{n}_")
-            for n, each in enumerate(passes)
-            for key in request.terms
-        ]
-        spelled = "".join(f", {request.layout.column(key)}" for key in request.spelled)
-        joined = (
-            f"SELECT * FROM (SELECT row, is_final, identity{spelled} FROM {readers}) AS readers"
+        # The first table carries what the last step needs of the readers, which saves a join.
+        carried = ["is_final", "identity", *map(request.layout.column, request.spelled)]
+        parts = [(key, each, f"p{n}_") for n, each in enumerate(passes) for key in request.terms]
+        found = [self._terms(*part, readers, [] if n else carried) for n, part in enumerate(parts)]
+        first, *others = found or [f"(SELECT row, {', '.join(carried)} FROM {readers})"]
+        joined = f"SELECT * FROM {first}" + "".join(
+            f" JOIN {table} USING (row)" for table in others
         )
-        joined += "".join(f" JOIN {table} USING (row)" for table in found)
         return backend.map(joined, partial(request.assembled, len(passes)), request.feature_schema)
 
-    def _terms(self, key: Columns, readers: str, each: Pass, prefix: str) -> str:
+    def _terms(
+        self, key: Columns, each: Pass, prefix: str, readers: str, carried: list[str]
+    ) -> str:
         """A table of `row` and one key's terms in one pass."""
         request, backend, terms = self.request, self.backend, self.request.terms[key]
         formulas = Formulas(terms, request.encoding.target.is_weighted)
         code, is_timed = request.layout.column(key), isinstance(request.encoding.scheme, Expanding)
-        seen = f"SELECT row, is_final, {code} AS category, {each.tick} AS tick FROM {readers}"
+        kept = ", ".join(["row", *carried])
+        seen = f"SELECT {kept if carried else 'row, is_final'}, {code} AS category, "
+        seen += f"{each.tick} AS tick FROM {readers}"
         states = [self._state(key, scope, formulas, each) for scope in formulas.needs]
         for scope, state in zip(formulas.needs, states, strict=True):
-            seen = self._looked_up(seen, scope, formulas, state, each)
+            seen = self._looked_up(readers, seen, scope, formulas, state, each)
         joins, values = "", dict(formulas.values)
         if is_timed and key in numbered_keys(request.features):
             table, numbers = request.layout.vocabulary(
@@ -196,7 +199,7 @@ class TableHistory:
         named = select_list({f"{prefix}{code}_{name}": sql for name, sql in values.items()})
         steps = {
             "seen": f"SELECT *, tick * {each.visibility.step} AS cutoff FROM ({seen})",
-            "terms": f"SELECT row, {named} FROM seen{joins}",
+            "terms": f"SELECT {kept}, {named} FROM seen{joins}",
         }
         found = backend.table(chain(steps))
         backend.drop(*states)
@@ -228,7 +231,7 @@ class TableHistory:
         )
 
     def _looked_up(
-        self, seen: str, scope: Scope, formulas: Formulas, state: str, each: Pass
+        self, table: str, seen: str, scope: Scope, formulas: Formulas, state: str, each: Pass
     ) -> str:
         """`seen` with the columns of one scope's state."""
         columns = [formulas.column(scope, measure) for measure in formulas.needs[scope]]
@@ -238,7 +241,15 @@ class TableHistory:
         readers = f"SELECT *, {code} AS code FROM ({seen})"
         if isinstance(each.visibility, Timeline):
             slot = f"tick * {each.visibility.step // each.visibility.slot_width(scope.horizon)}"
-            found = self.backend.latest(readers, slot, state, columns, each.slots(scope.horizon))
+            first, last = slots = each.slots(scope.horizon)
+            if scope.level is Level.CATEGORY or last - first > FEW_SLOTS:
+                found = self.backend.latest(readers, slot, state, columns, slots)
+            else:  # one search for each tick saves sorting every row
+                ticks = f"SELECT DISTINCT 0 AS code, {each.tick} AS tick FROM {table}"
+                by_tick = self.backend.table(
+                    self.backend.latest(ticks, slot, state, columns, slots)
+                )
+                found = f"SELECT * FROM ({readers}) LEFT JOIN {by_tick} USING (code, tick)"
         else:
             either = {
                 c: f"CASE WHEN own.slot IS NULL THEN whole.{c} ELSE own.{c} END" for c in columns

@@ -1,0 +1,1 @@
+"""Tools for trusting an encoding. Every value in them comes from the engine."""

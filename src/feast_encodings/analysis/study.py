@@ -1,0 +1,150 @@
+"""A view's labels in memory, to be encoded under any definition."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from feast_encodings.definitions.clock import LAST_INSTANT
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.keys import Key
+from feast_encodings.definitions.schemes import Expanding, KFold, Scheme
+from feast_encodings.definitions.statistics.base import Statistic
+from feast_encodings.definitions.statistics.code import Code
+from feast_encodings.engine.arrays import Floats, Ints, to_numpy
+from feast_encodings.engine.database import Database
+from feast_encodings.engine.final import ValueTable, final_values
+from feast_encodings.engine.history import Final, History
+from feast_encodings.engine.labels import EVENT, LABEL, WEIGHT, Labels
+from feast_encodings.engine.rows import TableRows
+from feast_encodings.engine.vocabulary import vocabularies
+from feast_encodings.errors import RequestError
+from feast_encodings.lifecycle.views import LiveView
+
+
+@dataclass(frozen=True)
+class Study:
+    encoding: Encoding
+    labels: Labels
+    database: Database
+
+    @classmethod
+    def of(cls, view: LiveView) -> "Study":
+        most = view.settings.rows_in_memory(view.encoding)
+        labels = replace(view.recipe, with_event_times=True).read(most)
+        if labels is None:
+            raise RequestError(
+                f"this works in memory, on up to {most:,} rows. Raise `memory_limit`, or study a "
+                "view of a sample of the source."
+            )
+        if not len(labels):
+            raise RequestError("the source has no label yet. Add some, or loosen where=.")
+        return cls(view.encoding, labels, view.settings.database())
+
+    def with_(
+        self,
+        statistics: Mapping[str, Statistic],
+        key: Key | None = None,
+        scheme: Scheme | None = None,
+    ) -> "Study":
+        keys = [
+            each.model_copy(update={"statistics": None})
+            for each in ([key] if key else self.encoding.keys)
+        ]
+        changes = {
+            "keys": tuple(keys),
+            "statistics": dict(statistics),
+            "scheme": scheme or self.encoding.scheme,
+        }
+        return replace(self, encoding=self.encoding.model_copy(update=changes))
+
+    @property
+    def held_out(self) -> Scheme:
+        """A scheme that is fair to judge by: forward in time, or out of fold."""
+        scheme = self.encoding.scheme
+        return (
+            scheme
+            if isinstance(scheme, Expanding)
+            else scheme.model_copy(update={"noise": 0})
+            if isinstance(scheme, KFold)
+            else KFold(scheme.row_id)
+        )
+
+    def sample(self, most: int) -> Ints:
+        count = len(self.labels)
+        if count <= most:
+            return np.arange(count)
+        return np.sort(np.random.default_rng(0).choice(count, most, replace=False, shuffle=False))
+
+    def rows(self, rows: Ints) -> TableRows:
+        return TableRows(self.labels.table.take(rows), EVENT)
+
+    def encoded(self, rows: TableRows) -> dict[str, Floats]:
+        """As in training. Codes use no label, and are left out."""
+        features = [f for f in self.encoding.features if not isinstance(f.statistic, Code)]
+        history = History(self.encoding, self.labels.kinds, lambda: self.labels, self.database)
+        return history.encode(rows, features)
+
+    def final(
+        self, cutoff: int = LAST_INSTANT, earlier: Mapping[tuple[str, ...], pa.Table] | None = None
+    ) -> tuple[dict[tuple[str, ...], ValueTable], dict[str, float]]:
+        """A version's tables by their columns, and its information values."""
+        numbered = vocabularies(self.encoding.features, self.labels, earlier or {})
+        tables, information = final_values(
+            self.encoding, self.labels, cutoff, self.database, numbered
+        )
+        return {table.columns: table for table in tables}, information
+
+    def served(
+        self,
+        rows: TableRows,
+        cutoff: int = LAST_INSTANT,
+        earlier: Mapping[tuple[str, ...], pa.Table] | None = None,
+    ) -> dict[str, Floats]:
+        """As online, by a version built now."""
+        final = Final(cutoff, self.final(cutoff, earlier)[0].__getitem__)
+        history = History(
+            self.encoding, self.labels.kinds, lambda: self.labels, self.database, final=final
+        )
+        return history.served(rows, self.encoding.features)
+
+    @cached_property
+    def weights(self) -> Floats:
+        weighted = self.encoding.target.is_weighted
+        return to_numpy(self.labels.table[WEIGHT]) if weighted else np.ones(len(self.labels))
+
+    def outcomes(self, rows: Ints, label_class: int | None = None) -> Floats:
+        """What a mean predicts for these rows."""
+        labels = to_numpy(self.labels.table[LABEL])[rows].astype(float)
+        if self.encoding.target.classes:
+            return np.where(labels == (label_class or 0), 1.0, 0.0)
+        trials = self.weights[rows]
+        return labels / np.where(trials > 0, trials, 1) if self.encoding.target.trials else labels
+
+    @cached_property
+    def is_binary(self) -> bool:
+        target, outcomes = self.encoding.target, self.outcomes(np.arange(len(self.labels)))
+        if target.trials:
+            return bool(((outcomes >= 0) & (outcomes <= 1)).all())
+        return not target.classes and bool(((outcomes == 0) | (outcomes == 1)).all())
+
+    def losses(self, rows: Ints) -> dict[tuple[str, str], float]:
+        """The mean squared error of each key's prefix and statistic, summed over any classes."""
+        values, weights = self.encoded(self.rows(rows)), self.weights[rows]
+        names = {id(statistic): name for name, statistic in self.encoding.statistics.items()}
+        outcomes = {v: self.outcomes(rows, v) for v in {f.variant for f in self.encoding.features}}
+        known = ~np.isnan(next(iter(values.values())))  # the same rows lack a prior everywhere
+        if not weights[known].sum():
+            raise RequestError(
+                "no row can see another's label, so there is nothing to score. Add labels."
+            )
+        weights = np.where(known, weights, 0) / weights[known].sum()
+        losses: dict[tuple[str, str], float] = {}
+        for feature in self.encoding.features:
+            errors = values[feature.name] - outcomes[feature.variant]
+            errors[~known] = 0
+            name = feature.key.prefix, names[id(feature.statistic)]
+            losses[name] = losses.get(name, 0) + float(np.einsum("i,i,i", errors, errors, weights))
+        return losses
