@@ -8,7 +8,7 @@ demo: .venv/.demo
 	$(BIN)/python feature_repo/demo.py
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -16,7 +16,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.dev
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	PYTHONPATH=feature_repo:tests $(BIN)/python benchmarks/run.py $(ARGS)
 
 # Pins whatever is installed now.
 constraints:

@@ -34,20 +34,38 @@ def polars_kfold(file, keys, folds):
 
 def polars_expanding(file, frame, keys):
     """Daily. Labels count from the midnight after they became known."""
+    coded = [
+        pl.col(k).cast(pl.Categorical).to_physical() if frame[k].dtype == object else k
+        for k in keys
+    ]
     day = pl.max_horizontal("event_timestamp", "known_at").dt.epoch("d") + 1
     labels = pl.scan_parquet(file).select(*keys, "y", day=day)
-    rows = pl.from_pandas(frame[[*keys, "event_timestamp"]]).lazy().with_row_index()
-    rows = rows.with_columns(day=pl.col("event_timestamp").dt.epoch("d")).sort("day")
+    rows = pl.from_pandas(frame[[*keys, "event_timestamp"]]).lazy()
+    rows = rows.select(*keys, day=pl.col("event_timestamp").dt.epoch("d"), y=pl.lit(None))
+    both = pl.concat(
+        [labels.with_columns(asks=False), rows.with_columns(asks=True)], how="diagonal_relaxed"
+    )
+    both = both.select(*coded, "y", "day", "asks").collect().lazy()
+    labels, rows = both.filter(~pl.col("asks")), both.filter("asks").with_row_index().sort("day")
 
     def running(*by):
         daily = labels.group_by(*by, "day").agg(n=pl.len(), s=pl.col("y").sum()).sort("day")
         sums = pl.col("n", "s").cum_sum()
         return daily.with_columns(sums.over(*by) if by else sums)
 
-    rows = rows.join_asof(running().select("day", prior=pl.col("s") / pl.col("n")), on="day")
-    for key in keys:
-        rows = rows.join_asof(running(key), on="day", by=key, check_sortedness=False)
-        mean = (pl.col("s").fill_null(0) + M * pl.col("prior")) / (pl.col("n").fill_null(0) + M)
-        rows = rows.with_columns(mean.alias(f"{key}_mean")).drop("n", "s", key)
-    result = rows.sort("index").select(f"{key}_mean" for key in keys).collect().to_pandas()
-    return pd.concat([frame, result], axis=1)
+    prior = running().select("day", prior=pl.col("s") / pl.col("n"))
+    rows = rows.join_asof(prior, on="day").collect()
+    mean = (pl.col("s").fill_null(0) + M * pl.col("prior")) / (pl.col("n").fill_null(0) + M)
+    means = pl.collect_all(
+        rows.lazy()
+        .select(key, "day", "prior")
+        .join_asof(running(key), on="day", by=key, check_sortedness=False)
+        .select(mean)
+        for key in keys
+    )
+    result, order = frame.copy(deep=False), rows["index"].to_numpy()
+    for key, values in zip(keys, means, strict=True):
+        column = np.empty(len(frame))
+        column[order] = values.to_series().to_numpy()
+        result[f"{key}_mean"] = column
+    return result

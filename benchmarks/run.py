@@ -7,15 +7,16 @@ import every_statistic
 import offline
 import online
 import scale
+import tools
 from harness import print_header
 
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online, every_statistic, scale)
+    for module in (offline, online, every_statistic, tools, scale)
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
-ON_REQUEST = ("scale", "spark")
+ON_REQUEST = ("scale", "spark", "schemes")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

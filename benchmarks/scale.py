@@ -5,16 +5,18 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 from feast import FileSource
+from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 
 from feast_encodings import EncodingView
 from harness import Contender, race
 from offline import DAILY
-from workloads import END, Shape, events, repo_of
+from workloads import END, Shape, events, refs, repo_of
 
 
 def partitioned(repo, shape):
@@ -92,3 +94,65 @@ def run_scale():
             f"{seconds:.0f} s | {gigabytes:.1f} GB" for seconds, gigabytes in (built, streamed)
         ]
         print(f"| {rows:,} | {rows // 10:,} | {' | '.join(cells)} |", flush=True)
+
+
+def shuffled_bytes(session):
+    stages = session.sparkContext._jsc.sc().statusStore().executorList(True)
+    return sum(stages.apply(n).totalShuffleWrite() for n in range(stages.size()))
+
+
+def run_spark():
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+    }
+    settings |= {
+        "spark.driver.memory": "8g",
+        "spark.sql.shuffle.partitions": "16",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    session.sparkContext.setLogLevel("ERROR")
+    print(
+        "\n| rows | engine | build | shuffled bytes a row | training set | shuffled bytes a row |"
+    )
+    print("|--:|---|--:|--:|--:|--:|")
+    for rows in (1_000_000, 10_000_000, 50_000_000):
+        shape = Shape(1_000_000, (100_000,), "hot")
+        with repo_of() as repo:
+            view = partitioned(repo, shape)
+            for number in range(rows // shape.rows):
+                pq.write_table(
+                    events(shape, seed=number), repo.path / f"events/{number:03}.parquet"
+                )
+            sums = []
+            for engine in ("duckdb", "spark"):
+                repo.configure(encodings={"engine": engine})
+                repo.reset(view)
+                files = f"parquet.`{repo.path}/events`" if engine == "spark" else "'events/*'"
+                job = repo.store.get_historical_features(
+                    f"SELECT k0, event_timestamp FROM {files}", refs(view)
+                )
+                cells = []
+                for step in (
+                    partial(repo.encodings.build, view, END),
+                    partial(job.persist, SavedDatasetFileStorage(engine)),
+                ):
+                    start, before = time.perf_counter(), shuffled_bytes(session)
+                    step()
+                    cells += [
+                        f"{time.perf_counter() - start:.0f} s",
+                        f"{(shuffled_bytes(session) - before) / rows:.0f}" * (engine == "spark"),
+                    ]
+                sums.append(
+                    pq.read_table(repo.path / engine, columns=["k0_mean"])[0]
+                    .drop_null()
+                    .to_numpy()
+                    .sum()
+                )
+                print(f"| {rows:,} | {engine} | {' | '.join(cells)} |", flush=True)
+            np.testing.assert_allclose(*sums, rtol=1e-9)
+            session.catalog.clearCache()

@@ -80,21 +80,25 @@ class Repo:
         self.source = FileSource(
             name="events", path=str(self.file), timestamp_field="event_timestamp"
         )
-        defaults = {
+        self.config = {
             "project": "bench",
             "provider": "feast_encodings.EncodingProvider",
             "registry": "data/registry.db",
             "online_store": {"type": "sqlite", "path": "data/online.db"},
             "entity_key_serialization_version": 3,
         }
-        (path / "feature_store.yaml").write_text(yaml.safe_dump(defaults | config))
-        self.reset()
+        self.configure(**config)
+
+    def configure(self, **config):
+        self.config |= config
+        (self.path / "feature_store.yaml").write_text(yaml.safe_dump(self.config))
+        self.store = FeatureStore(repo_path=str(self.path))
+        self.encodings = Encodings(self.store)
 
     def reset(self, *objects):
         """Forget everything but the source, and apply these."""
         shutil.rmtree(self.path / "data", ignore_errors=True)
-        self.store = FeatureStore(repo_path=str(self.path))
-        self.encodings = Encodings(self.store)
+        self.configure()
         self.store.apply(list(objects))
 
     def write(self, table):

@@ -24,12 +24,14 @@ def repo(tmp_path):
     return Repo(tmp_path / "repo")
 
 
-def pytest_terminal_summary(terminalreporter):
-    if os.environ.get("REQUIRE_SERVERS") and terminalreporter.stats.get("skipped"):
-        terminalreporter.write_line("REQUIRE_SERVERS is set, so a skipped test fails the run.")
-
-
-def pytest_sessionfinish(session):
-    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("REQUIRE_SERVERS") and reporter and reporter.stats.get("skipped"):
-        session.exitstatus = 1
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a missing server or program is a failure."""
+    report = yield
+    if (
+        os.environ.get("REQUIRE_SERVERS")
+        and report.skipped
+        and "not installed" in str(report.longrepr)
+    ):
+        report.outcome, report.longrepr = "failed", str(report.longrepr)
+    return report

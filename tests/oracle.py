@@ -1,6 +1,6 @@
 """What each encoding should be, by brute force: plain loops that share no code with the engine.
 
-A source is a list of dicts. Times are whole minutes, and so are all durations.
+A source is a list of dicts. Times are whole minutes, and so are all durations but half-lives.
 """
 
 import hashlib
@@ -134,7 +134,7 @@ def trust_in(own, overall, groups, rule):
 
 def value_of(statistic, key, reader, visible, cutoff, value, is_leaf=True):
     def sample(labels):
-        half_life = statistic.half_life and minutes(statistic.half_life)
+        half_life = statistic.half_life and statistic.half_life / timedelta(minutes=1)
         return Sample(
             (value(x), x.weight * (2 ** (-(cutoff - x.time) / half_life) if half_life else 1))
             for x in labels

@@ -19,6 +19,7 @@ from feast import FeatureStore, FeatureView, FileSource
 
 from feast_encodings import Encodings, EncodingView, Expanding, Target
 from feast_encodings.cli.main import main
+from feast_encodings.engine.tables.duckdb import DuckDB
 from feast_encodings.lifecycle.settings import Settings
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
@@ -128,6 +129,7 @@ def short_of_memory():
     """Limits so low that a few rows take the paths for large data."""
     with (
         patch.object(Settings, "rows_in_memory", return_value=-1),
+        patch.object(DuckDB, "shard_count", return_value=2),
         patch("feast_encodings.sources.source.ROWS_IN_BATCH", 7),
         patch("feast_encodings.engine.tables.final.CATEGORIES_IN_FILE", 3),
         patch("feast_encodings.plugin.streaming._ROWS_IN_BATCH", 5),

@@ -161,3 +161,17 @@ def test_a_shuffled_source_and_a_restored_one_give_the_existing_version(repo):
     assert repo.encodings.build("risk", day(2)).id == "v2"
     repo.write(rows)
     assert repo.encodings.build("risk", day(2)) == first
+
+
+def test_a_repeated_retrieval_reuses_its_work_until_the_source_changes(repo):
+    rows = repo.write(rows_of(0)).assign(event_timestamp=day(2))
+    view = repo.apply(statistics={"m": Mean(0)})
+    first = repo.offline(rows, view)
+    with patch.object(parquet, "_read", wraps=parquet._read) as from_source:
+        pd.testing.assert_frame_equal(repo.offline(rows[:5], view), first[:5], check_exact=True)
+        assert not from_source.called
+    repo.write(rows_of(0).assign(y=7))
+    recent = repo.store.provider.workspace.recent
+    recent.capacity = 10
+    assert set(repo.offline(rows, view).k_m) == {7}
+    assert not recent._held

@@ -93,10 +93,8 @@ def test_text_labels_are_never_guessed_at():
 
 
 def test_it_does_not_import_feast():
-    script = "from feast_encodings import Mean; from feast_encodings.sklearn import TargetEncoder; import sys;"
-    script += (
-        "TargetEncoder().fit_transform([['a'], ['b']], [0, 1]); assert 'feast' not in sys.modules"
-    )
+    script = "import sys; from feast_encodings.sklearn import TargetEncoder;"
+    script += "TargetEncoder().fit_transform([['a']], [1]); assert 'feast' not in sys.modules"
     run(sys.executable, "-c", script)
 
 

@@ -9,6 +9,7 @@ from feast_encodings.cli.output import json_option, print_json, print_table
 from feast_encodings.cli.repo import Repo
 
 if TYPE_CHECKING:
+    from feast_encodings.lifecycle.settings import Engine
     from feast_encodings.plugin import Version
 
 
@@ -20,15 +21,21 @@ if TYPE_CHECKING:
     metavar="TIME",
     help="Use the labels before this ISO 8601 time (UTC if it has no zone). Default: now.",
 )
+@click.option("--engine", type=click.Choice(["duckdb", "spark"]), help="Default: the repo's.")
 @click.option("--promote", "also_promote", is_flag=True, help="Make the version live.")
 @json_option
 @click.pass_obj
 def build(
-    repo: Repo, view: str, cutoff: datetime | None, also_promote: bool, as_json: bool
+    repo: Repo,
+    view: str,
+    cutoff: datetime | None,
+    engine: "Engine | None",
+    also_promote: bool,
+    as_json: bool,
 ) -> None:
     """Build a version of VIEW from its source."""
     with repo.encodings() as encodings:
-        version = encodings.build(view, cutoff)
+        version = encodings.build(view, cutoff, engine=engine)
         if also_promote:
             encodings.promote(view, version.id)
     _report(view, version, "is live" if also_promote else "is built", as_json)

@@ -1,8 +1,8 @@
 """The one path from labels to values, for every scheme and for the online table."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,8 @@ class Encoder:
     visibility: Visibility
     database: Database
     vocabularies: Mapping[Columns, Vocabulary] = field(default_factory=dict)
+    #: Where to keep state for the next call, if the labels and their positions will be the same.
+    kept: dict[Hashable, pa.Table] | None = None
 
     def encode(
         self, terms: Mapping[Columns, Sequence[Term]], readers_of: Callable[[Columns], Readers]
@@ -89,12 +91,24 @@ class Encoder:
             if scope.level is Level.MEANS
         }
 
-        def encode_shard(labels: Selection, rows: Selection) -> None:
-            own = codes[labels] >> bits if bits else codes
+        of_labels = cache(lambda: shards(codes, bits))
+
+        def own_state(number: int, scope: Scope, measures: list[Measure]) -> State:
+            def compute() -> pa.Table:
+                rows = of_labels()[number]
+                return self._state(
+                    scope, measures, rows, codes[rows] >> bits if bits else codes, count
+                )[0]
+
+            if self.kept is None:
+                return compute(), measures
+            if (name := (self.visibility, key, number, scope, *measures)) not in self.kept:
+                self.kept[name] = compute()
+            return self.kept[name], measures
+
+        def encode_shard(number: int, rows: Selection) -> None:
             states = {
-                scope: overall.get(scope)
-                or means.get(scope)
-                or self._state(scope, measures, labels, own, count)
+                scope: overall.get(scope) or means.get(scope) or own_state(number, scope, measures)
                 for scope, measures in formulas.needs.items()
             }
             shard = readers.shard(rows, bits)
@@ -106,8 +120,9 @@ class Encoder:
                 else:
                     values[name][rows] = column[grid.places(shard)] if grid else column
 
-        parts = zip(shards(codes, bits), shards(readers.codes, bits), strict=True)
-        return [partial(encode_shard, *part) for part in parts]
+        if not self.kept:
+            of_labels()  # now, or several tasks would each do it
+        return [partial(encode_shard, *part) for part in enumerate(shards(readers.codes, bits))]
 
     @cached_property
     def _slots(self) -> int:

@@ -51,6 +51,7 @@ class History:
     vocabularies: Mapping[Columns, pa.Table] = field(default_factory=dict)
     final: Final | None = None
     frozen: bool = False
+    keeps_state: bool = False
 
     def encode(self, rows: Rows, features: list[Feature]) -> Values:
         scheme = self.encoding.scheme
@@ -90,7 +91,10 @@ class History:
 
         def compute() -> Values:
             numbered = vocabularies(features, labels, self.vocabularies)
-            encoder = Encoder(labels, labels.times, Timeline(scheme.step), self.database, numbered)
+            kept = labels.states if self.keeps_state else None
+            encoder = Encoder(
+                labels, labels.times, Timeline(scheme.step), self.database, numbered, kept
+            )
             return self._one_pass(encoder, features, wanted, ticks)
 
         return self._final_where(is_final, compute, features, wanted)

@@ -1,6 +1,6 @@
 """The labels of a source: all that any statistic needs, and nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -35,6 +35,13 @@ class Labels:
     target: Target
     tally: Tally = field(default_factory=Tally)
     _coded: dict[tuple[str, ...], tuple[Categories, Ints]] = field(default_factory=dict, init=False)
+
+    #: For an encoder to keep state in, for as long as these labels are kept.
+    states: dict[Hashable, pa.Table] = field(default_factory=dict, init=False)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.table.nbytes) + sum(state.nbytes for state in list(self.states.values()))
 
     @classmethod
     def empty(cls, kinds: Mapping[str, Kind], target: Target) -> "Labels":

@@ -14,6 +14,10 @@ class MeansQuery(StateQuery):
     """Like any overall state: one `code`, 0, with a row for each slot."""
 
     @property
+    def mergeable(self) -> bool:
+        return True
+
+    @property
     def sql(self) -> str:
         inputs = list(dict.fromkeys(measure.inputs for measure in self.measures))
         steps = {f"means_{i}": self._of_one_label(i, inputs) for i in range(len(inputs))}

@@ -18,12 +18,13 @@ def select_list(columns: Mapping[str, str]) -> str:
 class Dialect:
     """The few constructs that SQL engines spell differently. This one is DuckDB's."""
 
-    without = "EXCLUDE"
+    without, whole_division, quantile = "EXCLUDE", "//", "quantile_cont"
 
     def floor_divide(self, value: str, divisor: int) -> str:
         if divisor == 1:
             return value
-        return f"(({value}) // {divisor} - CAST(({value}) % {divisor} < 0 AS BIGINT))"
+        below = f"CAST(({value}) % {divisor} < 0 AS BIGINT)"
+        return f"(({value}) {self.whole_division} {divisor} - {below})"
 
     def at_greatest(self, value: str, by: str) -> str:
         """An aggregate: the value, even if null, in the row where `by` is greatest."""

@@ -1,7 +1,7 @@
 """The SQL that turns labels into state: what a reader of each category sees in each slot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feast_encodings.definitions.clock import LAST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import Level, Scope
@@ -75,14 +75,17 @@ class StateQuery:
         inputs = (needed for measure in self.measures for needed in measure.inputs)
         return list(dict.fromkeys([*self.measures, *inputs]))
 
-    def aggregates(self, rows: str, over: str = "", suffix: str = "") -> str:
+    def aggregates(self, rows: str, over: str = "", suffix: str = "", prefix: str = "m") -> str:
         """The measures of `weighed` labels, or of cells."""
         cell = {measure: f"c{i}" for i, measure in enumerate(self.in_cells)}
         values = {}
-        for name, measure in zip(self.names, self.measures, strict=True):
+        for i, measure in enumerate(self.measures):
             sql = measure.of_labels if rows == "weighed" else measure.of_cells or ""
-            values[name + suffix] = sql.format(
-                *map(cell.get, measure.inputs), cell=cell[measure], over=over
+            values[f"{prefix}{i}{suffix}"] = sql.format(
+                *map(cell.get, measure.inputs),
+                cell=cell[measure],
+                over=over,
+                quantile=self.dialect.quantile,
             )
         return select_list(values)
 
@@ -128,10 +131,12 @@ class StateQuery:
             SELECT {self.place}, {values}, {native} AS native
             FROM weighed GROUP BY {self.place}"""
 
+    def cells(self) -> str:
+        """The labels of each category and slot as one row."""
+        return self.by_slot(replace(self, measures=self.in_cells).aggregates("weighed", prefix="c"))
+
     def grouped(self) -> dict[str, str]:
-        """The labels of each category and slot as one cell."""
-        cells = {f"c{i}": m.of_labels.format(over="") for i, m in enumerate(self.in_cells)}
-        return {"cells": self.by_slot(select_list(cells))} if self.rows == "cells" else {}
+        return {"cells": self.cells()} if self.rows == "cells" else {}
 
     def framed(self, rows: str, frame: str) -> str:
         return f"""

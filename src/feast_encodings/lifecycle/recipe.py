@@ -48,9 +48,10 @@ class Recipe:
 
     @cached_property
     def pieces(self) -> list[Piece]:
+        pieces = self.source.pieces_of(self.intake.columns)
         if _VOLATILE.search(self.encoding.where or ""):
-            return [replace(piece, identity=None) for piece in self.source.pieces]
-        return self.source.pieces
+            return [replace(piece, identity=None) for piece in pieces]
+        return pieces
 
     @property
     def fingerprint(self) -> str | None:

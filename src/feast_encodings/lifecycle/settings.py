@@ -13,7 +13,7 @@ from feast_encodings.definitions.model import Model, Name
 from feast_encodings.engine.database import Database, shared_database
 from feast_encodings.versions.folder import Folder
 
-Engine = Literal["duckdb"]
+Engine = Literal["duckdb", "spark"]
 
 
 class Settings(Model):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 
@@ -20,6 +20,7 @@ from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.engine.tables.history import Request, StoredTerms, TableHistory
 from feast_encodings.engine.tables.layout import Feed
 from feast_encodings.engine.vocabulary import numbered_keys
+from feast_encodings.lifecycle.recent import RecentLabels
 from feast_encodings.lifecycle.recipe import Recipe
 from feast_encodings.serving.reader import lacking_feature
 from feast_encodings.versions.archive import Archive
@@ -39,6 +40,8 @@ class Training:
     vocabularies: Mapping[Columns, pa.Table]
     version: Version | None = None
     frozen: bool = False
+    #: Of the source, if it answers and can tell when it has changed.
+    fingerprint: str | None = None
 
     @classmethod
     def of_source(cls, recipe: Recipe, archive: Archive) -> "Training":
@@ -48,7 +51,13 @@ class Training:
             else {}
         )
         return cls(
-            recipe.encoding, recipe.intake.kinds, recipe.feeds, recipe.read, archive, numbered
+            recipe.encoding,
+            recipe.intake.kinds,
+            recipe.feeds,
+            recipe.read,
+            archive,
+            numbered,
+            fingerprint=recipe.fingerprint,
         )
 
     @classmethod
@@ -78,29 +87,44 @@ class Training:
             raise lacking_feature(self.archive.view, self.version.id, min(lacking))
         return [known[name] for name in names]
 
-    def history(self, labels: Callable[[], Labels], database: Database) -> History:
+    def in_memory(
+        self, rows: Rows, names: Sequence[str], most: int, database: Database, recent: RecentLabels
+    ) -> dict[str, Floats] | None:
+        """None if there are more than `most` labels."""
+        view, identity = (
+            self.archive.folder.path,
+            (self.fingerprint, self.encoding.model_dump_json()),
+        )
+
+        @cache
+        def labels() -> Labels:
+            found = recent.get(view, identity) if self.fingerprint else None
+            if found is None and (found := self.read(most)) is None:
+                raise _TooLarge
+            return found
+
         final = None
         if version := self.version:
             stored = {values.columns: values for values in version.values}
             final = Final(nanoseconds(version.cutoff), lambda key: self.archive.values(stored[key]))
-        return History(
-            self.encoding, self.kinds, labels, database, self.vocabularies, final, self.frozen
+        keeps = bool(self.fingerprint)
+        history = History(
+            self.encoding,
+            self.kinds,
+            labels,
+            database,
+            self.vocabularies,
+            final,
+            self.frozen,
+            keeps,
         )
-
-    def in_memory(
-        self, rows: Rows, names: Sequence[str], most: int, database: Database
-    ) -> dict[str, Floats] | None:
-        """None if there are more than `most` labels."""
-
-        def labels() -> Labels:
-            if (found := self.read(most)) is None:
-                raise _TooLarge
-            return found
-
         try:
-            return self.history(labels, database).encode(rows, self.features(names))
+            values = history.encode(rows, self.features(names))
         except _TooLarge:
             return None
+        if keeps:
+            recent.put(view, identity, labels())
+        return values
 
     def in_tables(self, names: Sequence[str], backend: Backend) -> TableHistory:
         request = Request(self.encoding, self.kinds, self.features(names))

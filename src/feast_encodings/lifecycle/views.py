@@ -1,15 +1,16 @@
 """What each call means for a view that follows its source, and for one pinned to a version."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import get_args
 
 from feast_encodings.definitions.clock import as_utc
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.engine.tables.backend import Backend
-from feast_encodings.errors import VersionError
+from feast_encodings.errors import RequestError, VersionError
 from feast_encodings.lifecycle.builder import Builder
 from feast_encodings.lifecycle.publisher import Publisher
 from feast_encodings.lifecycle.recipe import Recipe, cutoff_at, rounded
@@ -50,14 +51,15 @@ class PinnedView(View):
         self.publisher.promote(version.id)
         return version
 
-    def training(self) -> Training:
+    def training(self, backend: Backend | None = None) -> Training:
         return Training.of_version(self.live(), self.archive, frozen=True)
 
 
 @dataclass(frozen=True)
 class LiveView(View):
     encoding: Encoding
-    open_source: Callable[[], Source]
+    #: A source can spread itself over the backend that will read it.
+    open_source: Callable[[Backend | None], Source]
     open_backend: Callable[[Engine], Backend]
     max_drift: float | None
     #: Raises if a candidate is further than this from the live version.
@@ -65,7 +67,10 @@ class LiveView(View):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return Recipe(self.encoding, self.open_source(), self.settings.database())
+        return self._recipe(None)
+
+    def _recipe(self, backend: Backend | None) -> Recipe:
+        return Recipe(self.encoding, self.open_source(backend), self.settings.database())
 
     def live(self) -> Version | None:
         return self.publisher.live()
@@ -106,12 +111,15 @@ class LiveView(View):
             self.promote(version.id, forward_only=True)
         return self.live() or version
 
-    def training(self) -> Training:
+    def training(self, backend: Backend | None = None) -> Training:
         live, scheme = self.live(), self.encoding.scheme
         if isinstance(scheme, Expanding):
             if live and self.recipe.gave(live):
-                return Training.of_version(live, self.archive, frozen=False)
-            return Training.of_source(self.recipe, self.archive)
+                training = Training.of_version(live, self.archive, frozen=False)
+                return replace(training, fingerprint=live.source.fingerprint)
+            return Training.of_source(
+                self._recipe(backend) if backend else self.recipe, self.archive
+            )
         if live is None:
             raise VersionError(
                 f"{scheme.type} values come from the live version, and there is none. Run "
@@ -120,18 +128,17 @@ class LiveView(View):
         return Training.of_version(live, self.archive, frozen=True)
 
     def _draft(self, cutoff: datetime, engine: Engine | None) -> Version:
-        recipe, engine = self.recipe, engine or self.settings.engine
-        builder = Builder(recipe, self.archive, cutoff, self.publisher.progress)
-        most = min(source.ROWS_IN_BATCH, self.settings.rows_in_memory(self.encoding))
-        if (
-            engine == "duckdb"
-            and len(recipe.pieces) == 1
-            and recipe.rows is not None
-            and recipe.rows <= most
-        ):
-            return builder.in_memory(recipe.pieces[0])
+        engine, progress = engine or self.settings.engine, self.publisher.progress
+        if engine not in get_args(Engine):
+            raise RequestError(f"there is no engine {engine!r}. Pass 'duckdb' or 'spark'.")
+        if engine == "duckdb":
+            recipe = self.recipe
+            most = min(source.ROWS_IN_BATCH, self.settings.rows_in_memory(self.encoding))
+            if len(recipe.pieces) == 1 and recipe.rows is not None and recipe.rows <= most:
+                return Builder(recipe, self.archive, cutoff, progress).in_memory(recipe.pieces[0])
         with self.open_backend(engine) as backend:
-            return builder.in_tables(backend)
+            recipe = self.recipe if engine == "duckdb" else self._recipe(backend)
+            return Builder(recipe, self.archive, cutoff, progress).in_tables(backend)
 
     def _commit(self, draft: Version, *, until_now: bool) -> Version:
         """A fitted scheme ignores time, so "now" is no new version unless it has new labels."""

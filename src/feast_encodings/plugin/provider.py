@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -20,7 +21,7 @@ from tqdm import tqdm
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.declaration import load_source
-from feast_encodings.plugin.entity_frame import as_entities
+from feast_encodings.plugin.entity_frame import EntityStream, as_entities
 from feast_encodings.plugin.internals import Features
 from feast_encodings.plugin.online import EntityRows, OnlineRequest
 from feast_encodings.plugin.retrieval import EncodingJob
@@ -120,24 +121,36 @@ class EncodingProvider(PassthroughProvider):
                 full_feature_names,
                 **kwargs,
             )
-        declared = (
-            each.source for each in map(declaration_of, feature_views) if each and each.source
-        )
-        beside = next(map(load_source, declared), None)
-        entities = as_entities(entity_df, lambda sql: self.workspace.sources.select(sql, beside))
         if kwargs:
             raise RequestError(
-                f"encodings cannot honour {', '.join(kwargs)}. Leave it out; to hide a label until "
-                "it was recorded, use Target(known_at=...)."
+                f"encodings cannot honour {', '.join(kwargs)}. Pass an entity_df; to hide a label "
+                "until it was recorded, use Target(known_at=...)."
             )
 
         def retrieve(view: FeatureView, refs: list[str], rows: pd.DataFrame) -> RetrievalJob:
             return stock(config, [view], refs, rows, registry, project, True)
 
-        return EncodingJob(
+        make: Callable[..., EncodingJob] = EncodingJob
+        if self.workspace.settings.engine == "spark":
+            session = self.workspace.spark().session
+            from pyspark.sql import DataFrame
+
+            from feast_encodings.plugin.spark_retrieval import SparkEncodingJob
+
+            rows = session.sql(entity_df) if isinstance(entity_df, str) else entity_df
+            if isinstance(rows, DataFrame):
+                entity_df = EntityStream(lambda: iter([rows.toArrow()]))
+            make = partial(
+                SparkEncodingJob, distributed=rows if isinstance(rows, DataFrame) else None
+            )
+        declared = (
+            each.source for each in map(declaration_of, feature_views) if each and each.source
+        )
+        beside = next(map(load_source, declared), None)
+        return make(
             self.workspace,
             project,
-            entities,
+            as_entities(entity_df, lambda sql: self.workspace.sources.select(sql, beside)),
             [ref.replace("@latest:", ":") for ref in feature_refs],
             [view for view in feature_views if not isinstance(view, OnDemandFeatureView)],
             OnDemandFeatureView.get_requested_odfvs(feature_refs, project, registry),

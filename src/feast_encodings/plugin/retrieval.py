@@ -14,6 +14,7 @@ from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
 from feast.saved_dataset import SavedDatasetStorage
 
+from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.errors import EncodingError, RequestError, about
 from feast_encodings.plugin.entity_frame import EntityFrame, EntityStream
 from feast_encodings.plugin.ordinary import Retrieve, ordinary_features
@@ -145,11 +146,12 @@ class EncodingJob(RetrievalJob):
         yield _as_table(*self._compute(EntityFrame.of_table(pa.concat_tables(held))))
 
     def _compute(self, entities: EntityFrame | None = None) -> tuple[EntityFrame, Columns]:
-        entities, settings = (
-            self._whole() if entities is None else entities,
-            self.workspace.settings,
-        )
+        entities = self._whole() if entities is None else entities
         self._check_names(entities)
+        return entities, self._completed(entities, self._encode(entities))
+
+    def _encode(self, entities: EntityFrame) -> Columns:
+        settings = self.workspace.settings
         encoded: Columns = {}
         for asked in self._asked():
             rows, most = (
@@ -157,14 +159,16 @@ class EncodingJob(RetrievalJob):
                 settings.rows_in_memory(asked.training.encoding),
             )
             with about(asked.view):
-                values = asked.training.in_memory(rows, asked.names, most, settings.database())
+                values = asked.training.in_memory(
+                    rows, asked.names, most, settings.database(), self.workspace.recent
+                )
                 if values is None:
                     encoded |= encode_frame(asked, entities, settings.memory)
                 else:
                     encoded |= {f"{asked.alias}__{name}": column for name, column in values.items()}
-        return entities, self._completed(entities, encoded)
+        return encoded
 
-    def _asked(self) -> list[Asked]:
+    def _asked(self, backend: Backend | None = None) -> list[Asked]:
         found, trainings = [], {}
         for view in self.views:
             if declaration := declaration_of(view):
@@ -173,7 +177,7 @@ class EncodingJob(RetrievalJob):
                     if view.name not in trainings:  # so that aliases get one version
                         trainings[view.name] = self.workspace.open(
                             declaration, self.project
-                        ).training()
+                        ).training(backend)
                 projection = view.projection
                 found.append(
                     Asked(

@@ -31,7 +31,7 @@ class Asked:
 def encode_frame(asked: Asked, entities: EntityFrame, memory: int) -> dict[str, Floats]:
     with DuckDB(memory) as backend:
         sql = _encoded(asked, [entities], backend)
-        return _named(asked, backend.collect(sql))
+        return named(asked, backend.collect(sql))
 
 
 def encode_stream(
@@ -48,10 +48,10 @@ def encode_stream(
                 spool = _Spool(f"{folder}/{number}", _cut(backend.stream(sql), entities.sizes))
             results.append(stack.enter_context(closing(spool.read())))
         for frame, *found in zip(_frames(entities.read()), *results, strict=True):
-            named = (
-                _named(asked, table).items() for asked, table in zip(views, found, strict=True)
+            columns = (
+                named(asked, table).items() for asked, table in zip(views, found, strict=True)
             )
-            yield frame, {name: values for each in named for name, values in each}
+            yield frame, {name: values for each in columns for name, values in each}
 
 
 def _encoded(asked: Asked, frames: Iterable[EntityFrame], backend: DuckDB) -> str:
@@ -66,7 +66,7 @@ def _encoded(asked: Asked, frames: Iterable[EntityFrame], backend: DuckDB) -> st
     return f"SELECT * EXCLUDE (row) FROM {features} ORDER BY row"
 
 
-def _named(asked: Asked, table: pa.Table) -> dict[str, Floats]:
+def named(asked: Asked, table: pa.Table) -> dict[str, Floats]:
     columns = zip(asked.names, table.columns, strict=True)
     return {f"{asked.alias}__{name}": np.array(to_numpy(column)) for name, column in columns}
 

@@ -1,16 +1,24 @@
 """Wires declarations to a repo's artifacts, sources and online store."""
 
+import importlib.util
+import os
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from feast import RepoConfig
+from feast.data_source import DataSource
 from feast.infra.passthrough_provider import PassthroughProvider
+from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
 from feast_encodings.analysis.drift import hold_back
+from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.engine.tables.duckdb import DuckDB
 from feast_encodings.errors import DefinitionError
 from feast_encodings.lifecycle.progress import Progress, silent
 from feast_encodings.lifecycle.publisher import Publisher
+from feast_encodings.lifecycle.recent import RecentLabels
 from feast_encodings.lifecycle.settings import Engine, Settings
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin.declaration import Declaration, load_source
@@ -18,8 +26,12 @@ from feast_encodings.plugin.online_table import FeastTable
 from feast_encodings.plugin.readers import Sources
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.reader import BucketName, Reader
+from feast_encodings.sources.source import Source
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.ledger import Ledger
+
+if TYPE_CHECKING:
+    from feast_encodings.engine.tables.spark import Spark
 
 
 class Workspace:
@@ -31,6 +43,7 @@ class Workspace:
             config, self.repo, self.settings.memory, lambda: provider.offline_store
         )
         self._cache: BucketCache[BucketName] = BucketCache(self.settings.online_cache)
+        self.recent = RecentLabels(min(self.settings.memory // 8, 2**30))
         self._readers: dict[str, Reader] = {}
 
     def open(
@@ -47,14 +60,54 @@ class Workspace:
             publisher,
             self.settings,
             encoding,
-            lambda: self.sources.open(load_source(source), encoding),
+            lambda backend: self._source(load_source(source), encoding, name, project, backend),
             self.backend,
             declaration.max_drift,
             hold_back,
         )
 
     def backend(self, engine: Engine) -> Backend:
-        return DuckDB(self.settings.memory)
+        return self.spark() if engine == "spark" else DuckDB(self.settings.memory)
+
+    def spark(self) -> "Spark":
+        """On the Spark offline store's session if the repo has one, and else the default one."""
+        if not importlib.util.find_spec("pyspark"):
+            raise DefinitionError(
+                "the spark engine needs pyspark. Install this package's `spark` extra."
+            )
+        from pyspark.sql import SparkSession
+
+        from feast_encodings.engine.tables.spark import Spark
+
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        if self.config.offline_store.type != "spark":
+            return Spark(SparkSession.builder.getOrCreate())
+        from feast.infra.offline_stores.contrib.spark_offline_store import spark
+
+        return Spark(
+            spark.get_spark_session_or_start_new_with_repoconfig(self.config.offline_store)
+        )
+
+    def _source(
+        self,
+        source: DataSource,
+        encoding: Encoding,
+        view: str,
+        project: str,
+        backend: Backend | None,
+    ) -> Source:
+        if source.source_type() != DataSourceProto.BATCH_SPARK:
+            return self.sources.open(source, encoding)
+        from feast_encodings.engine.tables.spark import Spark
+        from feast_encodings.sources.spark import SparkRows
+
+        rows = self.spark().session.sql(f"SELECT * FROM {source.get_table_query_string()}")
+        staging = self.settings.folder(self.repo) / project / view / "staging"
+        renames, spark = source.field_mapping, backend if isinstance(backend, Spark) else None
+        event_time = renames.get(source.timestamp_field, source.timestamp_field)
+        return SparkRows(
+            source.name, event_time, rows, renames, spark, (staging.filesystem, staging.path)
+        )
 
     def publisher(
         self, declaration: Declaration, project: str, progress: Progress = silent

@@ -36,6 +36,10 @@ class Source(ABC):
     @abstractmethod
     def pieces(self) -> list[Piece]: ...
 
+    def pieces_of(self, columns: Sequence[str]) -> list[Piece]:
+        """For a source that must know the columns before it can be split."""
+        return self.pieces
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()

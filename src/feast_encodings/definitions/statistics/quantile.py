@@ -21,7 +21,7 @@ class Quantile(OrderStatistic):
         return super().refusal(target)
 
     def formula(self, seen: Evidence) -> Blend:
-        quantile = Measure(f"quantile_cont({{label}}, {number(self.q)}){{over}}")
+        quantile = Measure(f"{{quantile}}({{label}}, {number(self.q)}){{over}}")
         n, m = seen.weight, number(self.smoothing)
         return Blend(
             own=f"{seen.state(quantile)} * ({n} / ({n} + {m}))",

@@ -21,6 +21,8 @@ class Backend(ABC):
     """Tables are known by name and last until `close`. Functions may run on other machines."""
 
     dialect: Dialect
+    #: Without one, `latest` takes only distinct pairs of `code` and `tick`.
+    has_as_of_join = True
 
     def __enter__(self) -> Self:
         return self
@@ -34,6 +36,22 @@ class Backend(ABC):
     def state(self, query: StateQuery, slots: tuple[int, int]) -> str:
         """The SQL of a state query whose slots are in this range."""
         return query.sql
+
+    def shard_count(self, *tables: str) -> int:
+        """Into how many parts the categories must be split, for a query on these to fit."""
+        return 1
+
+    def shards(self, sql: str, count: int) -> list[str]:
+        """The result split by `code`, alike for every query. Each can follow FROM."""
+        return [f"({sql})"]
+
+    @staticmethod
+    def union(tables: Sequence[str]) -> str:
+        return (
+            tables[0]
+            if len(tables) == 1
+            else f"({' UNION ALL '.join(f'SELECT * FROM {t}' for t in tables)})"
+        )
 
     @abstractmethod
     def run(self, tasks: Sequence[Callable[[], Result]], *, heavy: bool) -> list[Result]:

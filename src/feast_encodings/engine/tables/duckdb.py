@@ -1,9 +1,10 @@
 """DuckDB as a backend. Its tables are temporary Parquet files, so memory is all for queries."""
 
+import glob
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import duckdb
 import pyarrow as pa
@@ -14,7 +15,9 @@ from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.sql import Dialect
 from feast_encodings.engine.tables.backend import Backend, Result
 
+BYTES_FOR_ROW = 450
 _ROWS_IN_BATCH = 1 << 20
+_PARQUET = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 1, WRITE_BLOOM_FILTER false"
 
 
 class DuckDB(Backend):
@@ -26,7 +29,32 @@ class DuckDB(Backend):
         self._connection = connect(
             memory_limit * 3 // 4, threads=threads, preserve_insertion_order=False
         )
+        self._memory = memory_limit
         self._scratch = tempfile.TemporaryDirectory(prefix="feast-encodings-")
+
+    def shard_count(self, *tables: str) -> int:
+        # DuckDB spills, but a large grouping by text can still need more than its limit at once.
+        rows: int = max(self.collect(f"SELECT count(*) FROM {t}")[0][0].as_py() for t in tables)
+        return rows // max(self._memory // BYTES_FOR_ROW, 1) + 1
+
+    def shards(self, sql: str, count: int) -> list[str]:
+        if count == 1:
+            return super().shards(sql, count)
+        name = self.new_name()
+        split = f"SELECT *, hash(code) % {count} AS shard FROM ({sql})"
+        with self._cursor(sql) as cursor:
+            cursor.execute(
+                f"COPY ({split}) TO ? ({_PARQUET}, PARTITION_BY shard)", [self._file(name)]
+            )
+            for shard in range(count):
+                files = f"{glob.escape(self._file(name))}/shard={shard}/*"
+                rows = (
+                    cursor.read_parquet(files, hive_partitioning=False)
+                    if glob.glob(files)
+                    else cursor.sql(sql).limit(0)
+                )
+                rows.create_view(f"{name}_{shard}")
+        return [f"{name}_{shard}" for shard in range(count)]
 
     def run(self, tasks: Sequence[Callable[[], Result]], *, heavy: bool) -> list[Result]:
         return [task() for task in tasks] if heavy else in_parallel(lambda task: task(), tasks)
@@ -41,9 +69,8 @@ class DuckDB(Backend):
 
     def table(self, sql: str) -> str:
         name = self.new_name()
-        options = "COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 1, WRITE_BLOOM_FILTER false"
         with self._cursor(sql) as cursor:
-            cursor.execute(f"COPY ({sql}) TO ? (FORMAT parquet, {options})", [self._file(name)])
+            cursor.execute(f"COPY ({sql}) TO ? ({_PARQUET})", [self._file(name)])
         return self._view(name)
 
     def _file(self, name: str) -> str:
@@ -82,7 +109,8 @@ class DuckDB(Backend):
 
     def drop(self, *tables: str) -> None:
         for table in tables:
-            os.remove(self._file(table))
+            with suppress(FileNotFoundError):  # shards and unions last until `close`
+                os.remove(self._file(table))
 
     def close(self) -> None:
         self._connection.close()

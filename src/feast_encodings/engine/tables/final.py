@@ -1,8 +1,9 @@
 """The terms at one cutoff, from new labels and the summaries of old ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import Generic
 
 import numpy as np
@@ -46,6 +47,7 @@ class FinalTables:
     cutoff: int
     backend: Backend
     summaries: dict[Subject, str] = field(default_factory=dict)
+    _shards: dict[object, list[str]] = field(default_factory=dict)
 
     @cached_property
     def layout(self) -> Layout:
@@ -76,11 +78,20 @@ class FinalTables:
         }
 
     def summarize(self, subject: Subject, query: SummaryQuery, labels: str) -> str:
-        steps = {
-            "labels": self.layout.labels_of(labels, subject[0]),
-            "summary": f"SELECT * FROM ({query.sql})",
-        }
-        self.summaries[subject] = self.backend.table(chain(steps))
+        backend, key = self.backend, subject[0]
+        count = backend.shard_count(*filter(None, (labels, query.earlier))) if key else 1
+        if (labels, key, count) not in self._shards:
+            self._shards[labels, key, count] = backend.shards(
+                self.layout.labels_of(labels, key), count
+            )
+        earlier = backend.shards(f"SELECT * FROM {query.earlier}", count) if query.earlier else []
+        parts = []
+        for shard, before in zip_longest(self._shards[labels, key, count], earlier):
+            summary = f"SELECT * FROM ({replace(query, earlier=before).sql})"
+            parts.append(
+                backend.table(chain({"labels": f"SELECT * FROM {shard}", "summary": summary}))
+            )
+        self.summaries[subject] = backend.union(parts)
         return self.summaries[subject]
 
     def finish(

@@ -21,7 +21,7 @@ from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.matching import Wanted
 from feast_encodings.engine.means import MeansQuery
 from feast_encodings.engine.placement import noise
-from feast_encodings.engine.rows import Rows
+from feast_encodings.engine.rows import Rows, TableRows
 from feast_encodings.engine.sql import chain, select_list
 from feast_encodings.engine.state import StateQuery
 from feast_encodings.engine.tables.backend import FEW_SLOTS, Backend
@@ -95,6 +95,9 @@ class Request:
         tokens = (wanted_tokens([wanted[column] for column in key]) for key in self.layout.keys)
         return pa.table([numbers, ticks, *tokens], schema=self.reader_schema)
 
+    def readers_of_table(self, time: str, number: str, table: pa.Table) -> pa.Table:
+        return self.readers(TableRows(table, time), to_numpy(table[number]))
+
     def assembled(self, passes: int, rows: pa.Table) -> pa.Table:
         """From the terms of each pass, named `p{pass}_{key}_f{term}`."""
 
@@ -158,80 +161,101 @@ class TableHistory:
         parts = [(key, each, f"p{n}_") for n, each in enumerate(passes) for key in request.terms]
         found = [self._terms(*part, readers, [] if n else carried) for n, part in enumerate(parts)]
         first, *others = found or [f"(SELECT row, {', '.join(carried)} FROM {readers})"]
-        joined = f"SELECT * FROM {first}" + "".join(
-            f" JOIN {table} USING (row)" for table in others
-        )
+        joined = f"SELECT * FROM {first}" + "".join(f" JOIN {t} USING (row)" for t in others)
         return backend.map(joined, partial(request.assembled, len(passes)), request.feature_schema)
 
     def _terms(
         self, key: Columns, each: Pass, prefix: str, readers: str, carried: list[str]
     ) -> str:
         """A table of `row` and one key's terms in one pass."""
-        request, backend, terms = self.request, self.backend, self.request.terms[key]
-        formulas = Formulas(terms, request.encoding.target.is_weighted)
-        code, is_timed = request.layout.column(key), isinstance(request.encoding.scheme, Expanding)
-        kept = ", ".join(["row", *carried])
-        seen = f"SELECT {kept if carried else 'row, is_final'}, {code} AS category, "
-        seen += f"{each.tick} AS tick FROM {readers}"
-        states = [self._state(key, scope, formulas, each) for scope in formulas.needs]
-        for scope, state in zip(formulas.needs, states, strict=True):
-            seen = self._looked_up(readers, seen, scope, formulas, state, each)
-        joins, values = "", dict(formulas.values)
+        layout, backend = self.request.layout, self.backend
+        formulas = Formulas(self.request.terms[key], layout.target.is_weighted)
+        kept, count = ", ".join(["row", *carried]), backend.shard_count(readers, each.labels)
+        labels = layout.labels_of(each.labels, key, each.position)
+        everything = layout.labels_of(each.labels, None, each.position)
+        shared = {
+            scope: self._state(
+                labels if scope.level is Level.MEANS else everything, scope, formulas, each
+            )
+            for scope in formulas.needs
+            if scope.level is not Level.CATEGORY
+        }
+        values, sides = self._values(key, each, formulas)
+        named = select_list({f"{prefix}{layout.column(key)}_{n}": sql for n, sql in values.items()})
+        asked = f"""
+            SELECT {kept if carried else "row, is_final"}, {layout.column(key)} AS code,
+                   {each.tick} AS tick
+            FROM {readers}"""
+        inputs = [asked, labels, *(f"SELECT * FROM {side}" for side in sides.values())]
+        parts = []
+        for rows, own, *joined in zip(*(backend.shards(sql, count) for sql in inputs), strict=True):
+            seen = asked = (
+                f"SELECT * {backend.dialect.without} (code), code AS category FROM {rows}"
+            )
+            states = {
+                s: self._state(f"SELECT * FROM {own}", s, formulas, each)
+                for s in formulas.needs
+                if s not in shared
+            }
+            for scope, state in (shared | states).items():
+                seen = self._looked_up(asked, seen, scope, formulas, state, each)
+            joins = "".join(
+                f" LEFT JOIN {table} AS {name} ON {name}.code = category"
+                for name, table in zip(sides, joined, strict=True)
+            )
+            seen = f"SELECT *, tick * {each.visibility.step} AS cutoff FROM ({seen})"
+            parts.append(
+                backend.table(
+                    chain({"seen": seen, "terms": f"SELECT {kept}, {named} FROM seen{joins}"})
+                )
+            )
+            backend.drop(*states.values())
+        return backend.union(parts)
+
+    def _values(
+        self, key: Columns, each: Pass, formulas: Formulas
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        """Each term's SQL, and the tables by category that it reads besides the state."""
+        request, values, sides = self.request, dict(formulas.values), {}
+        is_timed = isinstance(request.encoding.scheme, Expanding)
         if is_timed and key in numbered_keys(request.features):
-            table, numbers = request.layout.vocabulary(
-                backend, each.labels, key, self.vocabularies.get(key)
+            earlier = self.vocabularies.get(key)
+            table, sides["numbers"] = request.layout.vocabulary(
+                self.backend, each.labels, key, earlier
             )
             check_overflow(request.features, key, table.num_rows)
-            joins += f" LEFT JOIN {numbers} AS numbers ON numbers.code = category"
-            values = {
-                n: f"{sql} * coalesce(number, 0)" if isinstance(t.statistic, Code) else sql
-                for (n, sql), t in zip(values.items(), terms, strict=True)
-            }
         if self.final:
-            joins += f" LEFT JOIN {self._stored(key)} AS stored ON stored.code = category"
-            for i, (name, term) in enumerate(zip(values, terms, strict=True)):
+            sides["stored"] = self._stored(key)
+        for i, (name, term) in enumerate(zip(formulas.values, formulas.terms, strict=True)):
+            is_code = isinstance(term.statistic, Code)
+            values[name] += " * coalesce(number, 0)" if is_code and is_timed else ""
+            if self.final:
                 fallback = self.final[key].fallbacks[term.name]
                 unseen = "NULL" if fallback is None else number(fallback)
                 stored = f"CASE WHEN stored.code IS NULL THEN {unseen} ELSE t{i} END"
                 # A code uses no label, so training rows get the version's too.
-                when = "true" if isinstance(term.statistic, Code) and not is_timed else "is_final"
+                when = "true" if is_code and not is_timed else "is_final"
                 values[name] = f"CASE WHEN {when} THEN {stored} ELSE {values[name]} END"
-        named = select_list({f"{prefix}{code}_{name}": sql for name, sql in values.items()})
-        steps = {
-            "seen": f"SELECT *, tick * {each.visibility.step} AS cutoff FROM ({seen})",
-            "terms": f"SELECT {kept}, {named} FROM seen{joins}",
-        }
-        found = backend.table(chain(steps))
-        backend.drop(*states)
-        return found
+        return values, sides
 
-    def _state(self, key: Columns, scope: Scope, formulas: Formulas, each: Pass) -> str:
+    def _state(self, labels: str, scope: Scope, formulas: Formulas, each: Pass) -> str:
         """One row for each code and slot, with the columns named as the formulas read them."""
-        request, measures = self.request, formulas.needs[scope]
+        measures, backend = formulas.needs[scope], self.backend
         query = (MeansQuery if scope.level is Level.MEANS else StateQuery)(
-            scope, measures, each.visibility, self.backend.dialect, request.encoding.target
+            scope, measures, each.visibility, backend.dialect, self.request.encoding.target
         )
         columns = {formulas.column(scope, m): f"m{i}" for i, m in enumerate(measures)}
-        state = f"SELECT * FROM ({self.backend.state(query, each.slots(scope.horizon))})"
+        state = f"SELECT * FROM ({backend.state(query, each.slots(scope.horizon))})"
         if scope.horizon.half_life and scope.level is not Level.MEANS:
             columns[formulas.column(scope, None)] = "era"
             ranked = f"SELECT *, max(era) OVER (PARTITION BY code, slot) AS last FROM ({state})"
             state = f"SELECT * FROM ({ranked}) WHERE era = last"
-        labels = request.layout.labels_of(
-            each.labels, None if scope.level is Level.OVERALL else key, each.position
-        )
         distinct = "" if query.mergeable else "DISTINCT "
-        return self.backend.table(
-            chain(
-                {
-                    "labels": labels,
-                    "named": f"SELECT {distinct}code, slot, {select_list(columns)} FROM ({state})",
-                }
-            )
-        )
+        named = f"SELECT {distinct}code, slot, {select_list(columns)} FROM ({state})"
+        return backend.table(chain({"labels": labels, "named": named}))
 
     def _looked_up(
-        self, table: str, seen: str, scope: Scope, formulas: Formulas, state: str, each: Pass
+        self, asked: str, seen: str, scope: Scope, formulas: Formulas, state: str, each: Pass
     ) -> str:
         """`seen` with the columns of one scope's state."""
         columns = [formulas.column(scope, measure) for measure in formulas.needs[scope]]
@@ -242,10 +266,12 @@ class TableHistory:
         if isinstance(each.visibility, Timeline):
             slot = f"tick * {each.visibility.step // each.visibility.slot_width(scope.horizon)}"
             first, last = slots = each.slots(scope.horizon)
-            if scope.level is Level.CATEGORY or last - first > FEW_SLOTS:
+            if self.backend.has_as_of_join and (
+                scope.level is Level.CATEGORY or last - first > FEW_SLOTS
+            ):
                 found = self.backend.latest(readers, slot, state, columns, slots)
             else:  # one search for each tick saves sorting every row
-                ticks = f"SELECT DISTINCT 0 AS code, {each.tick} AS tick FROM {table}"
+                ticks = f"SELECT DISTINCT {code} AS code, tick FROM ({asked})"
                 by_tick = self.backend.table(
                     self.backend.latest(ticks, slot, state, columns, slots)
                 )

@@ -28,21 +28,19 @@ class SummaryQuery(StateQuery):
     @property
     def sql(self) -> str:
         assert isinstance(self.visibility, AtCutoff)
-        cells = {f"c{i}": m.of_labels.format(over="") for i, m in enumerate(self.in_cells)}
-        steps = self.weighed() | {"cells": self.by_slot(select_list(cells))}
+        cells = [f"c{i}" for i in range(len(self.in_cells))]
+        steps = self.weighed() | {"cells": self.cells()}
         doubles = select_list({name: f"CAST({name} AS DOUBLE)" for name in cells})
         summary = f"SELECT {self.partition}, native, {doubles} FROM cells"
         if self.earlier:
-            merged = replace(self, measures=self.in_cells).aggregates("cells")
+            merged = replace(self, measures=self.in_cells).aggregates("cells", prefix="c")
             steps["pooled"] = (
                 f"{summary} UNION ALL "
                 f"SELECT {self.partition}, native, {', '.join(cells)} FROM {self.earlier}"
             )
-            steps["merged"] = f"""
+            summary = f"""
                 SELECT {self.partition}, bool_or(native) AS native, {merged}
                 FROM pooled GROUP BY {self.partition}"""
-            renamed = select_list({name: f"m{i}" for i, name in enumerate(cells)})
-            summary = f"SELECT {self.partition}, native, {renamed} FROM merged"
         if not self.scope.horizon.half_life:
             return chain(steps | {"summary": summary})
         steps["eras_so_far"] = f"""

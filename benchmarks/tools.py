@@ -1,0 +1,121 @@
+"""The transformer, the analysis tools, the commands, and what each scheme does to a model."""
+
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
+
+import peers
+from feast_encodings import Expanding, KFold, LeaveOneOut, Mean, Ordered, Target
+from feast_encodings.sklearn import TargetEncoder
+from flights_data import load_flights
+from harness import Contender, race
+from offline import DAILY, folds_of
+from repos import run
+from workloads import END, Shape, events, repo_of
+
+
+def run_transformer():
+    for shape in (Shape(50_000), Shape(5_000_000)):
+        rows = events(shape).select([*shape.keys, "y"]).to_pandas()
+        folds = folds_of(shape.rows)
+        race(
+            f"transformer: fit_transform, {shape}",
+            Contender(
+                "ours", lambda r=rows, k=shape.keys: TargetEncoder().fit_transform(r[k], r.y)
+            ),
+            [
+                Contender(
+                    "scikit-learn",
+                    lambda r=rows, k=shape.keys, f=folds: peers.sklearn_fit(r, k, f, peers.M),
+                )
+            ],
+        )
+
+
+def run_tools():
+    shape = Shape(3_000_000)
+    with repo_of(events(shape)) as repo:
+        for name, options in (
+            ("K-fold", {"target": Target("y"), "scheme": KFold("id")}),
+            ("daily", DAILY),
+        ):
+            view = repo.view(keys=shape.keys, **options)
+
+            def contender(name, call, view=view, **arguments):
+                return Contender(
+                    name,
+                    lambda: getattr(repo.encodings, call)(view, **arguments),
+                    lambda: repo.reset(view),
+                )
+
+            build = contender("one build", "build", cutoff=END)
+            race(
+                f"tune, 20 smoothings, {name}, {shape}",
+                contender("ours", "tune", half_lives=[None]),
+                [build],
+                agree=False,
+            )
+        for call, arguments in (
+            ("audit", {}),
+            ("rank", {}),
+            ("report", {"path": repo.path / "report.html"}),
+        ):
+            race(
+                f"{call}, daily, {shape}",
+                contender("ours", call, **arguments),
+                [build],
+                repeats=1,
+                agree=False,
+            )
+        command = Path(sys.executable).with_name("feast-encodings")
+        ours = Contender(
+            "ours", lambda: run(command, "-c", repo.path, "build", "view"), lambda: repo.reset(view)
+        )
+        race(
+            f"`feast-encodings build`, daily, {shape}",
+            ours,
+            [contender("the Python call", "build")],
+            agree=False,
+        )
+
+
+def run_schemes():
+    flights = load_flights().dropna(subset="late").reset_index(drop=True)
+    late, past = flights.late.astype(bool), flights.month <= 9
+    validation = past & (np.random.default_rng(0).random(len(flights)) < 0.2)
+    keys = ["carrier", "tailnum", "origin", "dest", ("origin", "dest"), ("carrier", "flight")]
+    common = {"target": Target("late", known_at="arrived_at"), "timestamp_field": "scheduled_at"}
+    decays = {f"h{hours}": Mean(half_life=timedelta(hours=hours)) for hours in (3, 168)}
+
+    def encoded(scheme, statistics=None, known=past, rows=flights):
+        return (
+            TargetEncoder(keys, scheme=scheme, statistics=statistics, **common)
+            .fit(flights[known], late[known])
+            .transform(rows)
+        )
+
+    hourly, everything = Expanding(timedelta(hours=1)), flights.month > 0
+    encodings = {
+        "none": np.empty((len(flights), 0)),
+        "in-sample": encoded(KFold("flight_id"), rows=flights.assign(flight_id=-1)),
+        "`LeaveOneOut`": encoded(LeaveOneOut("flight_id")),
+        "`KFold`": encoded(KFold("flight_id")),
+        "`Ordered`": encoded(Ordered("flight_id")),
+        "`Expanding`, hourly": encoded(hourly, known=everything),
+        "the same, with 3-hour and 7-day half-lives too": encoded(
+            hourly, {"all": Mean(), **decays}, everything
+        ),
+    }
+    print("\n| encoding | validation AUC | test AUC |\n|---|--:|--:|")
+    for name, features in encodings.items():
+        inputs = np.column_stack([flights[["hour", "weekday", "distance"]], features])
+        model = HistGradientBoostingClassifier(early_stopping=False, random_state=0)
+        scores = model.fit(inputs[past & ~validation], late[past & ~validation]).predict_proba(
+            inputs
+        )[:, 1]
+        aucs = (f"{roc_auc_score(late[rows], scores[rows]):.3f}" for rows in (validation, ~past))
+        print(f"| {name} | {' | '.join(aucs)} |", flush=True)

@@ -1,0 +1,86 @@
+"""A Spark table or query."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
+
+from feast_encodings.engine.tables.spark import Spark
+from feast_encodings.sources.source import Piece, Source, in_batches
+
+
+def quoted(column: str) -> str:
+    return "`" + column.replace("`", "``") + "`"
+
+
+@dataclass
+class SparkRows(Source):
+    """It has no identity, and is always read again.
+
+    With a `backend`, its executors copy the `columns` to files in `staging`, which become the
+    pieces. Without, the driver reads it.
+    """
+
+    name: str
+    event_time: str
+    rows: DataFrame
+    renames: Mapping[str, str]
+    backend: Spark | None
+    staging: tuple[fsspec.AbstractFileSystem, str]
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self._renamed.limit(0).toArrow().schema
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [Piece("table", None, lambda columns: iter([self._selected(columns).toArrow()]))]
+
+    def pieces_of(self, columns: Sequence[str]) -> list[Piece]:
+        if self.backend is None:
+            return self.pieces
+        filesystem, folder = self.staging[0], f"{self.staging[1]}/{uuid.uuid4().hex}"
+        filesystem.makedirs(folder, exist_ok=True)
+        self.backend.on_close.callback(filesystem.rm, folder, recursive=True)
+        stage = partial(_stage, filesystem, folder, pa.schema(map(self.schema.field, columns)))
+        files = [
+            file
+            for each in self.backend.each_partition(self._selected(columns), stage)
+            for file in each
+        ]
+        return [
+            Piece(f"partition {n}", None, partial(_read, filesystem, path), rows)
+            for n, (path, rows) in enumerate(files)
+        ]
+
+    @property
+    def _renamed(self) -> DataFrame:
+        return self.rows.withColumnsRenamed(dict(self.renames))
+
+    def _selected(self, columns: Sequence[str]) -> DataFrame:
+        return self._renamed.select(*map(quoted, columns))
+
+
+def _stage(
+    filesystem: fsspec.AbstractFileSystem,
+    folder: str,
+    schema: pa.Schema,
+    batches: Iterator[pa.RecordBatch],
+) -> list[tuple[str, int]]:
+    files = []
+    for table in in_batches(batches, schema):
+        files.append((f"{folder}/{uuid.uuid4().hex}.parquet", table.num_rows))
+        pq.write_table(table, files[-1][0], filesystem=filesystem)
+    return files
+
+
+def _read(
+    filesystem: fsspec.AbstractFileSystem, path: str, columns: Sequence[str]
+) -> Iterator[pa.Table]:
+    with filesystem.open(path, "rb") as file:
+        yield pq.ParquetFile(file).read()

@@ -1,0 +1,253 @@
+"""Real Spark, on separate executor processes, against the oracle and against DuckDB."""
+
+import os
+import shutil
+import sys
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+from feast import Entity, FeatureView, Field, ValueType
+from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
+from feast.types import Int64
+
+import oracle
+from cases import GRADES, TARGETS, frame_of, instant, keys_of, table_of
+from feast_encodings import (
+    Code,
+    Count,
+    DataError,
+    DefinitionError,
+    Expanding,
+    Frequency,
+    Key,
+    KFold,
+    LeaveOneOut,
+    Max,
+    Mean,
+    Median,
+    Min,
+    Ordered,
+    Quantile,
+    RequestError,
+    Sigmoid,
+    Std,
+    Target,
+    WoE,
+)
+from repos import DAY, Repo, assert_close, day, ours
+
+pytestmark = pytest.mark.xdist_group("spark")
+MINUTE = timedelta(minutes=1)
+SETTINGS = {
+    "spark.master": "local-cluster[1,2,1024]",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.shuffle.partitions": "2",
+    "spark.sql.session.timeZone": "Asia/Kolkata",
+    # For a few rows, planning and compiling take far longer than running.
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+}
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    if not shutil.which("java"):
+        pytest.skip("Java is not installed")
+    import pyspark
+
+    folder = tmp_path_factory.mktemp("spark")
+    home = shutil.copytree(
+        os.path.dirname(pyspark.__file__), folder / "home", copy_function=os.symlink
+    )
+    environment = {
+        "SPARK_HOME": home,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "SPARK_SCALA_VERSION": "2.13",
+        "PYSPARK_PYTHON": sys.executable,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, str(value))
+        (home / "RELEASE").touch()
+        settings = SETTINGS | {"spark.sql.warehouse.dir": str(folder / "warehouse")}
+        session = pyspark.sql.SparkSession.builder.config(map=settings).getOrCreate()
+        session.sparkContext.setLogLevel("OFF")
+        yield session
+        session.stop()
+
+
+def generated(count=40):
+    random = np.random.default_rng(0)
+
+    def pick(*values):
+        return values[random.integers(len(values))]
+
+    return [
+        {
+            "id": n,
+            "uid": f"u{n}",
+            "a": pick("x", "x", "y", "z", "", None),
+            "b": pick(1, 1, 2, None),
+            "customer": pick("ann", "bo", None),
+            "split": pick(0, 1, 2),
+            "at": 5 * int(random.integers(-12, 24)),
+            "known": pick(None, *range(-60, 120, 15)),
+            "amount": pick(None, *random.normal(50, 20, 9)),
+            "flag": pick(None, 0, 0, 1, 1),
+            "grade": pick(None, *GRADES),
+            "weight": pick(1, 0.3, 2.5, 0),
+            "trials": pick(1, 2, 4),
+        }
+        for n in range(count)
+    ]
+
+
+ROWS = generated()
+READERS = [*ROWS, {"id": 999, "uid": "new", "a": "unseen", "b": 3, "at": 90}]
+DECAY, WINDOW = {"half_life": MINUTE / 5}, {"window": 22 * MINUTE}
+ANYWHERE = {
+    "m": Mean(),
+    "sigmoid": Mean(Sigmoid(3, 2), min_count=2),
+    "auto": Mean("auto"),
+    "n": Count(),
+    "share": Frequency(),
+    "std": Std(),
+    "min": Min(),
+    "max": Max(),
+}
+COARSE = {"ratio": Mean("variance_ratio"), "stein": Mean("james_stein")}
+CASES = {
+    "Expanding": (
+        Expanding(15 * MINUTE, 5 * MINUTE),
+        "binary",
+        ANYWHERE | COARSE | {"woe": WoE(**WINDOW), "fast": Mean(0, **DECAY)},
+    ),
+    "Expanding, unrounded": (Expanding(None), "regression", ANYWHERE | {"fast": Mean(0, **DECAY)}),
+    "KFold": (
+        KFold("uid", 3),
+        "classes",
+        ANYWHERE | COARSE | {"woe": WoE(), "q": Quantile(0.3, 2), "median": Median()},
+    ),
+    "KFold, many folds": (KFold("id", 13), "trials", {"m": Mean(), "woe": WoE()}),
+    "LeaveOneOut": (LeaveOneOut("id"), "weighted", ANYWHERE),
+    "Ordered": (Ordered("uid", permutations=2), "matured", ANYWHERE | {"woe": WoE()}),
+}
+
+
+def on_spark(path, **config):
+    repo = Repo(path, encodings={"engine": "spark"}, **config)
+    repo.write(table_of(ROWS))
+    return repo
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_oracle(spark, tmp_path, case):
+    scheme, target, statistics = CASES[case]
+    repo, target = on_spark(tmp_path), Target(**TARGETS[target], known_at="known")
+    view = repo.apply(keys=[("a", "b")], scheme=scheme, target=target, statistics=statistics)
+    repo.materialize(instant(80))
+    timed = isinstance(scheme, Expanding)
+    online, offline = repo.online(keys_of(READERS), view), repo.offline(frame_of(READERS), view)
+    cutoff = oracle.cutoff_of(80, scheme) if timed else 80
+    for name, values in oracle.encode(view.encoding, ROWS, READERS, cutoff, online=True).items():
+        assert_close(online[name], values, name)
+    for name, values in oracle.encode(view.encoding, ROWS, READERS, None if timed else 80).items():
+        assert_close(offline[name], values, name)
+
+
+def test_either_engine_reads_what_the_other_wrote_with_the_same_noise_and_codes(spark, tmp_path):
+    repo, rows = on_spark(tmp_path), frame_of(READERS)
+    statistics = {"m": Mean(), "o": Code("ordinal"), "h": Code("hash", buckets=97)}
+    view = repo.apply(
+        keys=[Key("a", parent="b")],
+        target=Target("amount"),
+        scheme=KFold("uid", noise=0.5),
+        statistics=statistics,
+    )
+    results = []
+    for engine, minutes in (("duckdb", 200), ("spark", 300)):
+        ours(
+            "-c",
+            repo.path,
+            "build",
+            "risk",
+            "--engine",
+            engine,
+            "--promote",
+            "--cutoff",
+            instant(minutes),
+        )
+        repo.configure(encodings={"engine": "spark" if engine == "duckdb" else "duckdb"})
+        results.append(repo.offline(rows, view))
+    pd.testing.assert_frame_equal(results[0], results[1], rtol=1e-9)
+
+
+def test_a_spark_source_and_rows_that_stay_on_the_cluster(spark, tmp_path):
+    from feast.infra.offline_stores.contrib.spark_offline_store.spark_source import SparkSource
+
+    repo = Repo(
+        tmp_path, encodings={"engine": "spark"}, offline_store={"type": "spark", "spark_conf": {}}
+    )
+    rows = repo.write({"Shop": [1, 1, 2, 1, None], "y": [1, 0, 1, 1, 0], "size": [7, 7, 8, 7, 9]})
+    spark.read.parquet(str(repo.path / "events.parquet")).createOrReplaceTempView("events")
+    named = {"timestamp_field": "event_timestamp", "query": "SELECT * FROM events"}
+    view = repo.view(
+        source=SparkSource(name="s", field_mapping={"Shop": "k"}, **named),
+        statistics={"n": Count()},
+    )
+    entity, schema = (
+        Entity(name="id", value_type=ValueType.INT64),
+        [Field(name=n, dtype=Int64) for n in ("id", "size")],
+    )
+    sizes = FeatureView(
+        name="sizes", entities=[entity], schema=schema, source=SparkSource(name="t", **named)
+    )
+    repo.store.apply([view, entity, sizes])
+    repo.store.materialize(day(0), day(9), ["risk"])
+    assert repo.online({"k": [1, None]}, view)["k_n"] == [3, 1]
+    assert not list(repo.path.rglob("staging/*"))
+
+    sql = "SELECT Shop AS k, id, event_timestamp + INTERVAL 12 HOURS AS event_timestamp"
+    sql += " FROM events ORDER BY id DESC"
+    job = repo.store.get_historical_features(spark.sql(sql), ["risk:k_n", "sizes:size"])
+    found = job.to_spark_df().toPandas()
+    assert (list(found.id), list(found.k_n), list(found["size"])) == (
+        [4, 3, 2, 1, 0],
+        [0, 2, 0, 1, 0],
+        list(rows["size"][::-1]),
+    )
+    repo.store.get_historical_features(sql, ["risk:k_n"]).persist(SavedDatasetFileStorage("out"))
+    assert list(pd.read_parquet(repo.path / "out").sort_values("id").k_n) == [0, 1, 0, 2, 0]
+    with pytest.raises(RequestError, match="'risk'.*needs one column 'k'"):
+        repo.store.get_historical_features("SELECT * FROM events", ["risk:k_n"]).to_spark_df()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "statistic", "message"),
+    [
+        (Expanding(DAY), Median(), "Quantile and Median"),
+        (Expanding(None), Mean("james_stein"), "james_stein"),
+        (Expanding(None), Count(window=DAY), "window="),
+    ],
+)
+def test_what_cannot_scale_is_refused_by_name(spark, tmp_path, scheme, statistic, message):
+    repo = on_spark(tmp_path)
+    view = repo.apply(
+        keys=["a"], target=Target("flag", delay=DAY), scheme=scheme, statistics={"x": statistic}
+    )
+    with pytest.raises(DefinitionError, match=f"'risk'.*{message}.*cannot scale on Spark"):
+        repo.offline(frame_of(READERS), view)
+
+
+def test_an_executors_error_is_raised_as_itself(spark, tmp_path):
+    repo = on_spark(tmp_path)
+    repo.write({"k": ["a"], "y": [float("inf")]})
+    repo.apply()
+    with pytest.raises(DataError, match="'risk'.*infinite"):
+        repo.encodings.build("risk")
