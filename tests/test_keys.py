@@ -127,3 +127,13 @@ def test_a_key_that_cannot_match_is_an_error_and_not_a_prior(repo, value, messag
         repo.online({"k": [value]}, view)
     with pytest.raises(RequestError, match=f"'risk'.*column 'k'.*{message}"):
         repo.offline({"k": [value], "event_timestamp": day(1)}, view)
+
+
+def test_a_key_with_very_many_categories(repo):
+    """It is encoded by hash, stored with a dictionary of its own, and split into shards."""
+    codes = np.random.default_rng(0).integers(0, 400_000, 1_100_000)
+    keys, counts = pa.array(codes).cast(pa.string()), np.bincount(codes)
+    repo.write({"k": keys, "y": codes % 2, "event_timestamp": np.zeros(len(codes), "M8[s]")})
+    view = repo.apply(statistics={"n": Count()})
+    repo.materialize(day(500))
+    assert_finds(repo, view, {"k": keys[::500].to_pandas()}, counts[codes[::500]].tolist())

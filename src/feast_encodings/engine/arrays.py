@@ -50,3 +50,11 @@ def is_text(datatype: pa.DataType) -> bool:
 def blocks(length: int, size: int = 1 << 17) -> list[slice]:
     """Working block by block keeps temporaries in the cache, and off fresh pages."""
     return [slice(start, start + size) for start in range(0, length, size)]
+
+
+def representatives(codes: Ints, count: int) -> Ints:
+    """For each code, a row that has it."""
+    rows = np.empty(count, np.int32)
+    for block in blocks(len(codes)):
+        rows[codes[block]] = np.arange(*block.indices(len(codes)))
+    return rows

@@ -132,7 +132,7 @@ class Encoder:
 
     def _shard_bits(self, categories: int) -> int:
         """The labels alone decide, so that values do not depend on the readers or the machine."""
-        if categories * self._slots < len(self.labels) // 4:
+        if categories < LABELS_IN_SHARD and categories * self._slots < len(self.labels) // 4:
             return 0
         return min((len(self.labels) // (2 * LABELS_IN_SHARD)).bit_length(), 8)
 
@@ -164,7 +164,7 @@ class Encoder:
         seen = {}
         for scope, (state, measures) in states.items():
             rows = self._rows(state, scope, readers)
-            taken = pa.array(rows, mask=rows == ABSENT)
+            taken = pa.array(rows, mask=absent if (absent := rows == ABSENT).any() else None)
             for measure in formulas.needs[scope]:
                 column = contiguous(state[f"m{measures.index(measure)}"])
                 seen[formulas.column(scope, measure)] = column.take(taken)

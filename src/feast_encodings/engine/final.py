@@ -12,7 +12,7 @@ from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.statistics.count import Count
 from feast_encodings.definitions.statistics.mean import Mean
 from feast_encodings.definitions.statistics.woe import WoE
-from feast_encodings.engine.arrays import Floats, Ints, to_numpy
+from feast_encodings.engine.arrays import Floats, Ints, blocks, to_numpy
 from feast_encodings.engine.categories import Categories
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.encoder import Encoder
@@ -48,12 +48,13 @@ def value_tables(
     vocabularies: Mapping[Columns, Vocabulary],
 ) -> list[ValueTable]:
     visible = labels.times < cutoff
-    rows = slice(None) if visible.all() else visible
+    everything = visible.all()
 
     def seen_codes(columns: Columns) -> Ints:
         categories, codes = labels.coded(columns)
         seen = np.zeros(len(categories), bool)
-        seen[codes[rows]] = True
+        for block in blocks(len(codes)):
+            seen[codes[block] if everything else codes[block][visible[block]]] = True
         return np.flatnonzero(seen)
 
     seen = dict(zip(terms, in_parallel(seen_codes, terms), strict=True))

@@ -11,11 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from feast_encodings.engine.arrays import Column, Ints, coded, decoded, to_numpy
+from feast_encodings.engine.arrays import (
+    Column,
+    Ints,
+    blocks,
+    coded,
+    contiguous,
+    decoded,
+    representatives,
+    to_numpy,
+)
+from feast_encodings.engine.database import shared_database
 from feast_encodings.engine.kinds import EXACT_FLOATS, NO_MATCH, Kind, rounded_id
+from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.errors import RequestError
 
 ABSENT = -1
+_MANY = 1_000_000
 
 
 def stored_form(column: pa.Array | pa.ChunkedArray, kind: Kind) -> pa.Array:
@@ -40,12 +52,30 @@ def stored_key(column: pa.ChunkedArray, kind: Kind) -> pa.DictionaryArray:
         return decoded(column).dictionary_encode()
     if pa.types.is_dictionary(column.type):
         chunks = column.unify_dictionaries().chunks
+    elif len(column) > _MANY and (hashed := _by_hash(column)) is not None:
+        return hashed
     else:
         chunks = column.dictionary_encode().chunks
     indices = pa.concat_arrays([chunk.indices for chunk in chunks]).cast(pa.int32())
     return pa.DictionaryArray.from_arrays(
         indices, chunks[-1].dictionary.cast(kind.datatype), safe=False
     )
+
+
+def _by_hash(column: pa.ChunkedArray) -> pa.DictionaryArray | None:
+    """Encoding hashes, and then checking on every core, beats encoding many distinct strings."""
+    if column.null_count or len(column[:20_000].unique()) < 19_000:
+        return None
+    text = contiguous(column) if column.nbytes < 2**31 else decoded(column)
+    hashes = shared_database().query("SELECT hash(text) FROM t", t=pa.table({"text": text}))
+    distinct, codes = coded(hashes.column(0))
+    values = text.take(representatives(codes, len(distinct)))
+    checks = in_parallel(
+        lambda rows: values.take(codes[rows]).equals(text[rows]), blocks(len(text))
+    )
+    if not all(checks):
+        return None
+    return pa.DictionaryArray.from_arrays(codes, values.cast(pa.large_string()), safe=False)
 
 
 @dataclass(frozen=True)
@@ -94,9 +124,8 @@ class Wanted:
         addresses = np.frombuffer(np.ascontiguousarray(objects).data, np.intp)
         if len(np.unique(sample := addresses[:20_000])) < len(sample):
             distinct, rows = coded(pa.array(addresses))
-            first = np.empty(len(distinct), np.int32)
-            first[rows] = np.arange(len(rows), dtype=np.int32)
-            return cls._distinct_objects(objects[first], kind)._repeated(rows)
+            some = objects[representatives(rows, len(distinct))]
+            return cls._distinct_objects(some, kind)._repeated(rows)
         return cls._distinct_objects(objects, kind)
 
     @classmethod
@@ -132,9 +161,8 @@ class Wanted:
     def among(self, known: pa.Array) -> Ints:
         """Each row's position in `known`, or ABSENT. A null finds a null."""
         if self.values.equals(known):
-            found = np.arange(len(known), dtype=np.int32)
-        else:
-            found = to_numpy(pc.index_in(self.values, known).fill_null(ABSENT))
+            return np.arange(len(known), dtype=np.int32) if self.rows is None else self.rows
+        found = to_numpy(pc.index_in(self.values, known).fill_null(ABSENT))
         return found if self.rows is None else np.append(found, np.int32(ABSENT))[self.rows]
 
 

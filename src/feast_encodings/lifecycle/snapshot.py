@@ -49,7 +49,7 @@ class Snapshot:
             # The same labels in another order are the same data.
             digest = earlier[0].digest if set(tables) == set(old) else digest
         else:
-            tables = [self._put(labels, content)] if len(labels) else []
+            tables = [self._put(labels, content, digest)] if len(labels) else []
         tally = labels.tally
         return StoredPiece(
             name=piece.name,
@@ -99,13 +99,13 @@ class Snapshot:
             self.intake.database.query(f"SELECT {sql} FROM t", t=table.rename_columns(names))[0]
         )
 
-    def _put(self, labels: Labels, content: bytes) -> StoredLabels:
+    def _put(self, labels: Labels, content: memoryview, sha256: str | None = None) -> StoredLabels:
         scheme, ids = self.intake.encoding.scheme, None
         if not isinstance(scheme, Expanding) and pa.types.is_integer(
             labels.table[scheme.row_id].type
         ):
             ids = tuple(pc.min_max(labels.table[scheme.row_id]).as_py().values())
-        stored = self.tables.put_bytes(content, len(labels))
+        stored = self.tables.put_bytes(content, len(labels), sha256)
         return StoredLabels(
             **dict(stored), times=(int(labels.times.min()), int(labels.times.max())), ids=ids
         )

@@ -13,7 +13,7 @@ from feast_encodings.errors import VersionError
 from feast_encodings.serving.layout import OnlineTable, Pointer, pack
 from feast_encodings.versions.manifest import StoredTable, Version
 
-BUCKETS_IN_BATCH = 500
+BUCKETS_IN_BATCH = 3_000
 
 
 def bucket_rows(

@@ -68,10 +68,12 @@ class Folder:
             return False
         return True
 
-    def replace(self, name: str, content: bytes, *, durable: bool = True) -> None:
+    def replace(self, name: str, content: bytes | memoryview, *, durable: bool = True) -> None:
         self._write(name, content, overwrite=True, durable=durable)
 
-    def _write(self, name: str, content: bytes, *, overwrite: bool, durable: bool = True) -> None:
+    def _write(
+        self, name: str, content: bytes | memoryview, *, overwrite: bool, durable: bool = True
+    ) -> None:
         try:
             self._put(name, content, overwrite, durable)
         except FileExistsError:
@@ -82,10 +84,10 @@ class Folder:
                 "changed. Free some space or fix the access, and run it again."
             ) from None
 
-    def _put(self, name: str, content: bytes, overwrite: bool, durable: bool) -> None:
+    def _put(self, name: str, content: bytes | memoryview, overwrite: bool, durable: bool) -> None:
         if not isinstance(self.filesystem, LocalFileSystem):
             mode = "overwrite" if overwrite else "create"
-            self.filesystem.pipe_file(self.locate(name), content, mode=mode)
+            self.filesystem.pipe_file(self.locate(name), bytes(content), mode=mode)
             return
         draft = Path(self.locate(f".{uuid.uuid4().hex}"))
         draft.parent.mkdir(parents=True, exist_ok=True)
