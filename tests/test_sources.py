@@ -142,6 +142,8 @@ SOURCES = {
     "bom and crlf": text(edit=lambda t: "\ufeff" + t, lineterminator="\r\n"),
     "empty rows": text(edit=lambda t: t.replace("\n", "\n\n", 3) + ",,,,,\n,,,,,\n"),
     "title": text(edit=lambda t: "Sales in 2020\n\n" + t),
+    "padded title": text(edit=lambda t: "Sales in 2020,,,,,\n,,,,,\n" + t),
+    "short months": text(date_format="%d %b %Y %H:%M"),
     "day first": text(date_format="%d/%m/%Y %H:%M:%S"),
     "month first": text(date_format="%m-%d-%Y %I:%M:%S %p"),
     "named months": text(

@@ -1,4 +1,4 @@
-"""Building SQL text. Users' names and values never enter it: the engine names its own columns."""
+"""Building SQL text. The engine names its own columns; sources escape users' text here."""
 
 from collections.abc import Mapping
 from textwrap import dedent, indent
@@ -13,6 +13,21 @@ def chain(steps: Mapping[str, str]) -> str:
 
 def select_list(columns: Mapping[str, str]) -> str:
     return ", ".join(name if sql == name else f"{sql} AS {name}" for name, sql in columns.items())
+
+
+def quoted(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+def literal(value: object) -> str:
+    match value:
+        case bool() | int() | float():
+            return repr(value)
+        case list() | tuple():
+            return f"[{', '.join(map(literal, value))}]"
+        case dict():
+            return f"{{{', '.join(f'{literal(k)}: {literal(v)}' for k, v in value.items())}}}"
+    return "'" + str(value).replace("'", "''") + "'"
 
 
 class Dialect:

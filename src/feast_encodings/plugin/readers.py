@@ -16,7 +16,8 @@ from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.plugin.data_sources import CsvSource, DuckDBSource
 from feast_encodings.plugin.entity_frame import EVENT_TIME
 from feast_encodings.plugin.offline_store import OfflineSource
-from feast_encodings.sources.csv import EXTENSIONS, CsvFiles, Roles
+from feast_encodings.sources.csv import EXTENSIONS, CsvFiles
+from feast_encodings.sources.csv_columns import Roles
 from feast_encodings.sources.files import find_files
 from feast_encodings.sources.parquet import ParquetSource
 from feast_encodings.sources.query import Query, QuerySource

@@ -2,10 +2,13 @@
 
 import glob
 import os
+import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+import pyarrow as pa
 from fsspec.implementations.arrow import ArrowFSWrapper
 from pyarrow import fs
 
@@ -31,6 +34,13 @@ class File:
             unquote(column): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for column, value in pairs
         }
+
+    def column(self, rows: pa.Table, name: str, datatype: pa.DataType) -> pa.ChunkedArray:
+        """From the file's rows, else from its folders, else null; in the source's type."""
+        if name not in rows.column_names:
+            value = pa.scalar(self.partition.get(name), pa.string()).cast(datatype)
+            return pa.chunked_array([pa.repeat(value, rows.num_rows)])
+        return rows[name] if pa.types.is_dictionary(rows[name].type) else rows[name].cast(datatype)
 
     def identity(self) -> object | None:
         """Take it before reading the file. Size and mtime would miss a rewrite that keeps both."""
@@ -80,3 +90,17 @@ def find_files(source: str, filesystem: fs.FileSystem, path: str) -> list[File]:
 
 def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_")) and "=" not in name
+
+
+def partition_types(files: Sequence[File]) -> dict[str, pa.DataType]:
+    """Text, unless all values are integers as written: "007" stays as it is."""
+    values: dict[str, set[str | None]] = {}
+    for file in files:
+        for column, value in file.partition.items():
+            values.setdefault(column, set()).add(value)
+    return {
+        column: pa.int64()
+        if all(v is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v) for v in each)
+        else pa.string()
+        for column, each in values.items()
+    }

@@ -1,6 +1,5 @@
 """Parquet files."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.errors import DataError
 from feast_encodings.sources import source
-from feast_encodings.sources.files import File
+from feast_encodings.sources.files import File, partition_types
 from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
 
@@ -62,20 +61,6 @@ class ParquetSource(Source):
         return pieces
 
 
-def partition_types(files: Sequence[File]) -> dict[str, pa.DataType]:
-    """Text, unless all values are integers as written: "007" stays as it is."""
-    values: dict[str, set[str | None]] = {}
-    for file in files:
-        for column, value in file.partition.items():
-            values.setdefault(column, set()).add(value)
-    return {
-        column: pa.int64()
-        if all(v is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", v) for v in each)
-        else pa.string()
-        for column, each in values.items()
-    }
-
-
 def _common(types: list[pa.DataType]) -> pa.DataType:
     if all(pa.types.is_timestamp(each) for each in types) and len({each.tz for each in types}) > 1:
         types = [pa.timestamp(each.unit, "UTC") for each in types]
@@ -117,17 +102,12 @@ def _read(
                 parquet.iter_batches(1 << 20, groups, present), parquet.schema_arrow
             )
         for table in tables:
-            conformed = {}
-            for name in columns:
-                old, datatype = stored.get(name, name), schema.field(name).type
-                if old not in present:
-                    value = pa.scalar(file.partition.get(old), pa.string()).cast(datatype)
-                    conformed[name] = pa.repeat(value, table.num_rows)
-                elif pa.types.is_dictionary(table[old].type):
-                    conformed[name] = table[old]
-                else:
-                    conformed[name] = table[old].cast(datatype)
-            yield pa.table(conformed)
+            yield pa.table(
+                {
+                    name: file.column(table, stored.get(name, name), schema.field(name).type)
+                    for name in columns
+                }
+            )
 
 
 def repetitive_text(footer: pq.FileMetaData) -> list[str]:

@@ -10,12 +10,9 @@ import duckdb
 import pyarrow as pa
 
 from feast_encodings.engine.database import connect
+from feast_encodings.engine.sql import literal, quoted
 from feast_encodings.errors import DefinitionError
 from feast_encodings.sources.source import Piece, Source, in_batches
-
-
-def quoted(identifier: str) -> str:
-    return '"' + identifier.replace('"', '""') + '"'
 
 
 @dataclass(frozen=True)
@@ -34,10 +31,8 @@ class Query:
             try:
                 connection.execute("SET file_search_path = ?", [str(self.folder)])
                 if self.database:
-                    path = str(self.database).replace("'", "''")
-                    connection.execute(
-                        f"ATTACH '{path}' AS {quoted(self.database.stem)} (READ_ONLY)"
-                    )
+                    name = f"{literal(str(self.database))} AS {quoted(self.database.stem)}"
+                    connection.execute(f"ATTACH {name} (READ_ONLY)")
                     connection.execute(f"USE {quoted(self.database.stem)}")
                 yield self._relation(connection)
             except (duckdb.Error, OSError) as error:

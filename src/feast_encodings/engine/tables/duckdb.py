@@ -100,11 +100,11 @@ class DuckDB(Backend):
 
     def collect(self, sql: str) -> pa.Table:
         with self._cursor(sql) as cursor:
-            return cursor.execute(sql).to_arrow_table()
+            return cursor.sql(sql).to_arrow_table()
 
     def stream(self, sql: str) -> Iterator[pa.Table]:
         with self._cursor(sql) as cursor:
-            for batch in cursor.execute(sql).to_arrow_reader(_ROWS_IN_BATCH):
+            for batch in cursor.sql(sql).to_arrow_reader(_ROWS_IN_BATCH):
                 yield pa.Table.from_batches([batch])
 
     def drop(self, *tables: str) -> None:

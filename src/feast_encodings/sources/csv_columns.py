@@ -1,0 +1,148 @@
+"""How to read the columns of one CSV file. DuckDB finds the layout; this adds only what an encoding
+cannot leave to a guess: a key is never retyped, and a day is never taken for a month."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from feast_encodings.engine.sql import literal, quoted
+from feast_encodings.errors import DataError
+
+TITLE_ROWS = 10
+
+#: A key gets the first of these types that loses nothing of any of its values.
+LOSSLESS = {
+    "BIGINT": r"regexp_full_match(value, '(0|-?[1-9][0-9]*)(\.0)?')"
+    " AND TRY_CAST(value AS BIGINT) IS NOT NULL",
+    "BOOLEAN": "lower(value) IN ('true', 'false')",
+    "DOUBLE": "CAST(TRY_CAST(value AS DOUBLE) AS VARCHAR) = value",
+}
+_ISO = r"regexp_matches(value, '^\d\d\d\d-\d\d-\d\d($|[T ]\d\d:[^A-Y]*$)')"
+_DECIMAL_COMMA = "regexp_matches(value, ',([0-9]{1,2}|[0-9]{4,})$|^-?0,')"
+_CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
+_DATE_ORDERS = [
+    ["%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"],
+    ["%m/%d/%Y", "%m-%d-%Y"],
+    ["%Y/%m/%d", "%Y.%m.%d"],
+    ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"],
+]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What a definition does with columns, by their names in the file."""
+
+    #: None stands for every column but the times.
+    keys: Sequence[str] | None
+    times: Sequence[str]
+    numbers: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """DuckDB's options, SQL for each column with keys as text, and the types that each key fits."""
+
+    options: Mapping[str, Any]
+    columns: Mapping[str, str]
+    fits: Mapping[str, Sequence[str]]
+
+
+def call(function: str, path: str, options: Mapping[str, Any]) -> str:
+    arguments = "".join(f", {quoted(name)} = {literal(value)}" for name, value in options.items())
+    return f"{function}({literal(path)}{arguments})"
+
+
+class Inspection:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, path: str, name: str, given: Mapping[str, Any]
+    ) -> None:
+        self._connection, self._path, self._name, self._given = connection, path, name, given
+        self._options = {"sample_size": -1, "hive_partitioning": False, **given}
+
+    def reading(self, roles: Roles) -> Reading:
+        delimiter, types = self._below_any_title([*roles.times, *(roles.keys or ())])
+        numbers = [name for name in roles.numbers if name in types]
+        # Decimal commas go with semicolons, but 1,234 alone could be a thousand and more.
+        if delimiter == ";" and any(self._example(n, _DECIMAL_COMMA) for n in numbers):
+            self._options = {"decimal_separator": ","} | self._options
+            types = self._sniff()[1]
+        declared = self._given.get("types") or {}
+        free = [name for name in types if name not in declared]
+        times = [name for name in free if name in roles.times]
+        keys = [n for n in free if n not in times and (roles.keys is None or n in roles.keys)]
+        columns = {name: quoted(name) for name in types}
+        columns |= {name: self._time(name) for name in times}
+        columns |= {n: self._empty(n) for n in numbers if n in free and types[n] == "VARCHAR"}
+        fits = {key: [t for t, test in LOSSLESS.items() if self._holds(key, test)] for key in keys}
+        text = dict.fromkeys([*keys, *times], "VARCHAR") | declared
+        return Reading(self._options | ({"types": text} if text else {}), columns, fits)
+
+    def _sniff(self, **more: Any) -> tuple[str, dict[str, str]]:
+        sql = (
+            f"SELECT Delimiter, Columns FROM {call('sniff_csv', self._path, self._options | more)}"
+        )
+        ((delimiter, columns),) = self._connection.sql(sql).fetchall()
+        return delimiter, {column["name"]: column["type"] for column in columns}
+
+    def _below_any_title(self, expected: Sequence[str]) -> tuple[str, dict[str, str]]:
+        """A title that is padded with empty cells looks like a header to DuckDB."""
+        sniffed = self._sniff()
+        if "skip" in self._given or not any(expected) or set(expected) & sniffed[1].keys():
+            return sniffed
+        for skip in range(1, TITLE_ROWS + 1):
+            if set(expected) & self._sniff(skip=skip, header=True, sample_size=2_048)[1].keys():
+                self._options |= {"skip": skip, "header": True}
+                return self._sniff()
+        return sniffed
+
+    def _example(self, column: str, condition: str = "true") -> str | None:
+        """The first text in the column that meets a condition on `value`."""
+        options = {name: value for name, value in self._options.items() if name != "types"}
+        rows = call("read_csv", self._path, options | {"all_varchar": True})
+        values = f"SELECT {quoted(column)} AS value FROM {rows}"
+        found = self._connection.sql(
+            f"FROM ({values}) WHERE value IS NOT NULL AND {condition} LIMIT 1"
+        ).fetchall()
+        return found[0][0] if found else None
+
+    def _holds(self, column: str, condition: str) -> bool:
+        return self._example(column, f"NOT coalesce({condition}, false)") is None
+
+    def _empty(self, column: str) -> str:
+        """A column of numbers that DuckDB takes for text must have no values."""
+        if self._example(column) is not None:
+            example = self._example(column, "TRY_CAST(value AS DOUBLE) IS NULL")
+            raise DataError(
+                f"column '{column}' of {self._name} is not all numbers: it has {example!r:.60}. "
+                "For text labels, give the Target positive= or classes=. Or tell CsvSource how they "
+                "are written: options={'decimal_separator': ','}, 'thousands', or 'nullstr'."
+            )
+        return "CAST(NULL AS DOUBLE)"
+
+    def _time(self, column: str) -> str:
+        """ISO text stays text, which keeps its nanoseconds."""
+        given = [self._given[o] for o in ("timestampformat", "dateformat") if o in self._given]
+        if not given and self._holds(column, _ISO):
+            return quoted(column)
+        orders = (
+            [given]
+            if given
+            else [[d + c for d in dates for c in _CLOCKS] for dates in _DATE_ORDERS]
+        )
+        fitting = [
+            o
+            for o in orders
+            if self._holds(column, f"year(try_strptime(value, {literal(o)})) > 999")
+        ]
+        if len(fitting) == 1:
+            return f"strptime({quoted(column)}, {literal(fitting[0])})"
+        if given and self._holds(column, _ISO):
+            return quoted(column)
+        example = self._example(column, f"NOT {_ISO}")
+        raise DataError(
+            f"column '{column}' of {self._name} has times such as {example!r:.60}, in a form that "
+            "is ambiguous or unknown. Say how they are written, as in CsvSource(..., "
+            "options={'timestampformat': '%d/%m/%Y %H:%M:%S'})."
+        )
