@@ -116,8 +116,8 @@ class Inspection:
             example = self._example(column, "TRY_CAST(value AS DOUBLE) IS NULL")
             raise DataError(
                 f"column '{column}' of {self._name} is not all numbers: it has {example!r:.60}. "
-                "For text labels, give the Target positive= or classes=. Or tell CsvSource how they "
-                "are written: options={'decimal_separator': ','}, 'thousands', or 'nullstr'."
+                "For text labels, give the Target positive= or classes=. Or tell CsvSource how "
+                "they are written: options={'decimal_separator': ','}, 'thousands', or 'nullstr'."
             )
         return "CAST(NULL AS DOUBLE)"
 
