@@ -102,6 +102,12 @@ def run_expanding():
     expanding(events(shape), shape.keys, shape, again=True)
 
 
+def run_growth():
+    for rows in (1_000_000, 4_000_000):
+        shape = Shape(rows, spread="hot")
+        expanding(events(shape), shape.keys, shape)
+
+
 def run_horizons():
     shape = Shape(3_000_000)
     decays = {

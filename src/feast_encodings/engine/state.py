@@ -127,9 +127,12 @@ class StateQuery:
 
     def by_slot(self, values: str) -> str:
         native = "bool_or(native)" if self.scope.horizon.half_life else "true"
+        # DuckDB would hash and compare even a constant slot.
+        constant = isinstance(self.visibility, AtCutoff)
+        slot, groups = ("0 AS slot", self.partition) if constant else ("slot", self.place)
         return f"""
-            SELECT {self.place}, {values}, {native} AS native
-            FROM weighed GROUP BY {self.place}"""
+            SELECT {self.partition}, {slot}, {values}, {native} AS native
+            FROM weighed GROUP BY {groups}"""
 
     def cells(self) -> str:
         """The labels of each category and slot as one row."""
