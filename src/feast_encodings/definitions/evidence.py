@@ -4,10 +4,10 @@ Each answer is an SQL expression. Asking is what makes the engine compute the st
 so a statistic states its formula and nothing else.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from enum import Enum, auto
+from typing import Protocol
 
 from feast_encodings.definitions.measures import (
     CATEGORIES,
@@ -45,17 +45,29 @@ class Scope:
     horizon: Horizon = ALL_HISTORY
 
 
+class Provider(Protocol):
+    """The query that a formula becomes part of."""
+
+    def state(self, scope: Scope, measure: Measure, decayed: bool) -> str: ...
+
+    def once(self, sql: str) -> str: ...
+
+
 @dataclass(frozen=True)
 class Evidence:
     """The visible labels of the reader's category. With `label_class`, 1 for it and else 0."""
 
-    resolve: Callable[[Scope, Measure, bool], str]
+    provider: Provider
     scope: Scope
     label_class: int | None = None
 
     def state(self, measure: Measure, *, decayed: bool = False) -> str:
         """A measure; null without labels. Weights have an arbitrary scale unless `decayed`."""
-        return self.resolve(self.scope, measure.of_class(self.label_class), decayed)
+        return self.provider.state(self.scope, measure.of_class(self.label_class), decayed)
+
+    def once(self, sql: str) -> str:
+        """A name for an expression that is used often. It is computed for every row."""
+        return self.provider.once(sql)
 
     @property
     def overall(self) -> "Evidence":
@@ -89,19 +101,20 @@ class Evidence:
 
     @property
     def mean(self) -> str:
-        return ratio(self.state(TOTAL), self.state(WEIGHT))
+        return self.once(ratio(self.state(TOTAL), self.state(WEIGHT)))
 
     @property
     def variance(self) -> str:
         """Of the population. Equal labels give exactly 0, as formulas with 0/0 in them need."""
         variance = ratio(self.state(SCATTER), self.state(WEIGHT))
-        return f"(CASE WHEN {variance} < 1e-27 * pow({self.mean}, 2) THEN 0 ELSE {variance} END)"
+        noise = f"1e-27 * {self.mean} * {self.mean}"
+        return self.once(f"CASE WHEN {variance} < {noise} THEN 0 ELSE {variance} END")
 
     @property
     def sample_variance(self) -> str:
         """Weights count as repeats. Null while they add up to less than 2."""
         n = self.weight
-        return f"(CASE WHEN {n} > 2 - 1e-9 THEN {self.variance} * {n} / ({n} - 1) END)"
+        return self.once(f"CASE WHEN {n} > 2 - 1e-9 THEN {self.variance} * {n} / ({n} - 1) END")
 
     @property
     def categories(self) -> str:

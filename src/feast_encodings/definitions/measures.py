@@ -1,6 +1,15 @@
 """The state that statistics are made of."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """A measure of all labels but one, as `of_rest` of that `{label}` and of `{all}`, the
+    aggregate `of_all`. It must be exact, or the label would leave a trace."""
+
+    of_all: str
+    of_rest: str
 
 
 @dataclass(frozen=True)
@@ -9,19 +18,28 @@ class Measure:
 
     `of_labels` reads `{label}`, `weight`, and `{total}`, their product. `of_cells` merges groups of
     labels: `{cell}` is a group's own result, and `{0}`, `{1}`... are its results for `inputs`.
-    Without `of_cells`, the engine does not group labels first.
+    Without `of_cells`, the engine does not group labels first. `shortcut` speeds up leave-one-out.
     """
 
     of_labels: str
     of_cells: str | None = None
     inputs: tuple["Measure", ...] = ()
+    shortcut: Shortcut | None = field(default=None, repr=False)
 
     def of_class(self, index: int | None) -> "Measure":
         """With the label filled in: as it is, or whether it is the class with this index."""
         label = "label" if index is None else f"CAST(label = {index} AS DOUBLE)"
         total = "total" if index is None else f"(weight * {label})"
-        sql = self.of_labels.replace("{label}", label).replace("{total}", total)
-        return Measure(sql, self.of_cells, tuple(m.of_class(index) for m in self.inputs))
+
+        def filled(sql: str) -> str:
+            return sql.replace("{label}", label).replace("{total}", total)
+
+        return Measure(
+            filled(self.of_labels),
+            self.of_cells,
+            tuple(measure.of_class(index) for measure in self.inputs),
+            self.shortcut and Shortcut(filled(self.shortcut.of_all), filled(self.shortcut.of_rest)),
+        )
 
 
 def _scatter(weight: str, total: str, mean: str) -> str:
@@ -34,7 +52,11 @@ def _scatter(weight: str, total: str, mean: str) -> str:
     )
 
 
-ROWS = Measure("count(weight){over}", "sum({cell}){over}")
+ROWS = Measure(
+    "count(weight){over}",
+    "sum({cell}){over}",
+    shortcut=Shortcut("count(weight)", "{all} - CAST(weight IS NOT NULL AS INTEGER)"),
+)
 WEIGHT = Measure("sum(weight){over}", "sum({cell}){over}")
 TOTAL = Measure("sum({total}){over}", "sum({cell}){over}")
 SCATTER = Measure(

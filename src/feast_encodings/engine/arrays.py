@@ -52,6 +52,19 @@ def blocks(length: int, size: int = 1 << 17) -> list[slice]:
     return [slice(start, start + size) for start in range(0, length, size)]
 
 
+def in_order(keys: Ints) -> tuple[Ints, Ints]:
+    """The keys sorted, and where each was. Stable, and several times faster than argsort where a
+    key and its position fit in one word."""
+    bits = len(keys).bit_length()
+    if not len(keys) or max(int(keys.max()), -int(keys.min())).bit_length() + bits > 63:
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+    packed = keys.astype(np.int64) << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed >> bits, packed & (2**bits - 1)
+
+
 def representatives(codes: Ints, count: int) -> Ints:
     """For each code, a row that has it."""
     rows = np.empty(count, np.int32)

@@ -6,6 +6,7 @@ with its own scale. An era starts with a copy of the last sixth of the one befor
 than that weighs under 2^-128 of any label in the era.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -31,7 +32,8 @@ class Decay:
 
     def eras(self, labels: str, dialect: Dialect) -> str:
         """The labels with their `era` and `growth`; copies into the next era are not `native`."""
-        era, offset = dialect.floor_divide(_ELAPSED, self._era), f"{_ELAPSED} % {self._era}"
+        era = f"({_ELAPSED} {dialect.whole_division} {self._era})"
+        offset = f"{_ELAPSED} % {self._era}"
         return f"""
             SELECT *, {era} AS era, {self._growth(offset)} AS growth, true AS native
             FROM {labels}
@@ -43,9 +45,10 @@ class Decay:
     def _growth(self, offset: str) -> str:
         return f"pow(2e0, {self._half_lives(offset)} - {_CENTRE})"
 
-    def at_cutoff(self, state: str, era: str) -> str:
+    def at_cutoff(self, state: str, era: str, once: Callable[[str], str]) -> str:
         """A sum of grown weights, as a reader at `cutoff` weighs it."""
         age = self._half_lives(f"cutoff + {-FIRST_INSTANT} - CAST({era} AS BIGINT) * {self._era}")
         # In two parts: the whole factor underflows long before the product does.
-        power, half = f"({_CENTRE} - {age})", f"floor(({_CENTRE} - {age}) / 2)"
-        return f"({state} * pow(2e0, {half}) * pow(2e0, {power} - {half}))"
+        power = once(f"{_CENTRE} - {age}")
+        half = f"floor({power} / 2)"
+        return f"{state} * {once(f'pow(2e0, {half})')} * {once(f'pow(2e0, {power} - {half})')}"

@@ -1,6 +1,7 @@
 """The one path from labels to values, for every scheme and for the online table."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
@@ -19,7 +20,7 @@ from feast_encodings.engine.formulas import Formulas
 from feast_encodings.engine.labels import LABEL, WEIGHT, Labels
 from feast_encodings.engine.matching import ABSENT
 from feast_encodings.engine.means import MeansQuery
-from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.engine.parallel import in_parallel, threads
 from feast_encodings.engine.readers import Grid, Readers, Selection, shards
 from feast_encodings.engine.state import StateQuery
 from feast_encodings.engine.visibility import AtCutoff, OtherFolds, Timeline, Visibility
@@ -48,25 +49,25 @@ class Encoder:
         self, terms: Mapping[Columns, Sequence[Term]], readers_of: Callable[[Columns], Readers]
     ) -> dict[str, Floats]:
         formulas = {key: Formulas(terms[key], self.labels.target.is_weighted) for key in terms}
-        overall: dict[Scope, State] = {}
-        readers: dict[Columns, Readers] = {}
+        scopes = dict.fromkeys(scope for each in formulas.values() for scope in each.needs)
         values: dict[str, Floats] = {}
 
-        def measure_overall(scope: Scope) -> list[Task]:
+        def measure_overall(scope: Scope) -> State:
             needs = (m for each in formulas.values() for m in each.needs.get(scope, []))
-            overall[scope] = self._state(scope, list(dict.fromkeys(needs)), slice(None), None, 1)
-            return []
+            return self._state(scope, list(dict.fromkeys(needs)), slice(None), None, 1)
 
         def plan(key: Columns) -> list[Task]:
             readers[key] = readers_of(key)
             return self._tasks(key, formulas[key], readers[key], overall, values)
 
-        largest_first = sorted(terms, key=lambda key: -self.labels.size(key))
-        scopes = dict.fromkeys(scope for each in formulas.values() for scope in each.needs)
-        first = [partial(measure_overall, s) for s in scopes if s.level is Level.OVERALL]
-        first += [partial(plan, key) for key in largest_first]
-        groups = sorted(in_parallel(lambda step: step(), first), key=len)
-        in_parallel(lambda task: task(), [task for group in groups for task in group])
+        readers: dict[Columns, Readers] = {}
+        with threads() as pool:
+            overall = {
+                s: pool.submit(measure_overall, s) for s in scopes if s.level is Level.OVERALL
+            }
+            groups = in_parallel(plan, sorted(terms, key=lambda key: -self.labels.size(key)))
+            tasks = [task for group in sorted(groups, key=len) for task in group]
+            list(pool.map(lambda task: task(), tasks))
         for key, vocabulary in self.vocabularies.items():
             for term in (term for term in terms.get(key, ()) if isinstance(term.statistic, Code)):
                 values[term.name] *= np.append(vocabulary.numbers, 0)[readers[key].codes]
@@ -77,7 +78,7 @@ class Encoder:
         key: Columns,
         formulas: Formulas,
         readers: Readers,
-        overall: dict[Scope, State],
+        overall: Mapping[Scope, Future[State]],
         values: dict[str, Floats],
     ) -> list[Task]:
         """One for each shard of the key's categories. Each fills in its rows of `values`."""
@@ -108,9 +109,11 @@ class Encoder:
 
         def encode_shard(number: int, rows: Selection) -> None:
             states = {
-                scope: overall.get(scope) or means.get(scope) or own_state(number, scope, measures)
+                scope: means.get(scope) or own_state(number, scope, measures)
                 for scope, measures in formulas.needs.items()
+                if scope not in overall
             }
+            states |= {s: overall[s].result() for s in formulas.needs if s in overall}
             shard = readers.shard(rows, bits)
             grid = Grid.over(shard, count)
             found = self._finish(formulas, states, grid.readers if grid else shard)
@@ -156,7 +159,7 @@ class Encoder:
         query = (MeansQuery if scope.level is Level.MEANS else StateQuery)(
             scope, measures, self.visibility, self.database.dialect, self.labels.target, sparse
         )
-        return self.database.query(query.sql, labels=labels), measures
+        return self.database.query(query.sql, labels=labels).combine_chunks(), measures
 
     def _finish(
         self, formulas: Formulas, states: dict[Scope, State], readers: Readers

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from feast_encodings.engine.arrays import Ints, to_numpy
+from feast_encodings.engine.arrays import Ints, in_order, to_numpy
 from feast_encodings.engine.matching import ABSENT
 from feast_encodings.engine.visibility import NO_FOLD
 
@@ -15,13 +15,14 @@ def latest(state: pa.Table, codes: Ints, slots: Ints) -> Ints:
     known_codes, known_slots = to_numpy(state["code"]), to_numpy(state["slot"])
     known_slots, slots, width = _from_zero(known_slots, slots, int(known_codes.max()) + 1)
     keys = known_codes.astype(np.int64) * width + known_slots
-    # Where one slot spans several eras, the last of them has it all.
-    eras = "era" in state.column_names
-    order = np.lexsort((to_numpy(state["era"]), keys)) if eras else np.argsort(keys)
+    if "era" in state.column_names:  # where one slot spans several, the last has it all
+        by_era = in_order(to_numpy(state["era"]))[1]
+        keys, order = in_order(keys[by_era])
+        order = by_era[order]
+    else:
+        keys, order = in_order(keys)
     codes = np.where(codes > known_codes.max(), ABSENT, codes)
-    rows: Ints = np.append(ABSENT, order)[
-        _count_up_to(keys[order], codes * np.int64(width) + slots)
-    ]
+    rows: Ints = np.append(ABSENT, order)[_count_up_to(keys, codes * np.int64(width) + slots)]
     rows[known_codes[rows] != codes] = ABSENT
     return rows
 
@@ -52,7 +53,7 @@ def _count_up_to(ascending: Ints, wanted: Ints) -> Ints:
         return counts[np.clip(wanted, np.int64(low), np.int64(high)) - low]
     if len(ascending) < 1_000:
         return np.searchsorted(ascending, wanted, side="right")
-    order = np.argsort(wanted)
+    wanted, order = in_order(wanted)
     found = np.empty(len(wanted), np.int64)
-    found[order] = np.searchsorted(ascending, wanted[order], side="right")
+    found[order] = np.searchsorted(ascending, wanted, side="right")
     return found

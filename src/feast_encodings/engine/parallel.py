@@ -10,10 +10,14 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
+def threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(pa.cpu_count())
+
+
 def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> list[B]:
     if len(items := list(items)) < 2:
         return list(map(work, items))
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+    with threads() as pool:
         return list(pool.map(work, items))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from feast_encodings.definitions.clock import LAST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import Level, Scope
-from feast_encodings.definitions.measures import Measure
+from feast_encodings.definitions.measures import ROWS, Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.engine.decay import Decay
 from feast_encodings.engine.sql import Dialect, chain, select_list
@@ -13,6 +13,8 @@ from feast_encodings.engine.visibility import NO_FOLD, AtCutoff, OtherFolds, Tim
 
 #: Up to here, one aggregate for each fold is faster than a window, which must sort.
 FEW_FOLDS = 12
+
+_EVERYTHING = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,13 @@ class StateQuery:
                 steps["state"] = self.by_slot(self.aggregates("weighed"))
             case OtherFolds(count) if count <= FEW_FOLDS:
                 steps |= self.grouped() | self._fold_by_fold(count)
+            case OtherFolds(of_one_row=True):
+                steps |= self._all_but_one()
             case OtherFolds():
-                steps |= self.grouped() | self.other_folds(self.visibility)
+                steps |= self.grouped() | self._many_folds()
             case Timeline():
                 frame = self.visibility.frame(self.scope.horizon)
-                steps |= self.grouped() | {"state": self.framed(self.rows, frame)}
+                steps |= self.grouped() | {"state": self._framed(frame)}
         values = {name: f"CAST({name} AS DOUBLE)" for name in self.names}
         steps["result"] = f"SELECT {self.place}, {select_list(values)} FROM state WHERE native"
         return chain(steps)
@@ -67,7 +71,7 @@ class StateQuery:
     def rows(self) -> str:
         """What the frames are taken over."""
         if isinstance(self.visibility, OtherFolds) and self.visibility.count > FEW_FOLDS:
-            return "cells" if self.mergeable and not self.visibility.of_one_row else "weighed"
+            return "cells" if self.mergeable else "weighed"
         return "cells" if self.mergeable and not self.sparse else "weighed"
 
     @property
@@ -77,17 +81,20 @@ class StateQuery:
 
     def aggregates(self, rows: str, over: str = "", suffix: str = "", prefix: str = "m") -> str:
         """The measures of `weighed` labels, or of cells."""
+        values = (self._aggregate(measure, rows, over) for measure in self.measures)
+        return select_list({f"{prefix}{i}{suffix}": sql for i, sql in enumerate(values)})
+
+    def _aggregate(self, measure: Measure, rows: str, over: str) -> str:
+        has_empty_labels = self.target.is_weighted or self.scope.horizon.window
+        if measure == ROWS and rows == "weighed" and not has_empty_labels:
+            return f"count(*){over}"  # the size of a frame, which costs nothing
         cell = {measure: f"c{i}" for i, measure in enumerate(self.in_cells)}
-        values = {}
-        for i, measure in enumerate(self.measures):
-            sql = measure.of_labels if rows == "weighed" else measure.of_cells or ""
-            values[f"{prefix}{i}{suffix}"] = sql.format(
-                *map(cell.get, measure.inputs),
-                cell=cell[measure],
-                over=over,
-                quantile=self.dialect.quantile,
-            )
-        return select_list(values)
+        return (measure.of_labels if rows == "weighed" else measure.of_cells or "").format(
+            *map(cell.get, measure.inputs),
+            cell=cell[measure],
+            over=over,
+            quantile=self.dialect.quantile,
+        )
 
     def weighed(self) -> dict[str, str]:
         """Each label with its slot, weight and total."""
@@ -127,12 +134,14 @@ class StateQuery:
 
     def by_slot(self, values: str) -> str:
         native = "bool_or(native)" if self.scope.horizon.half_life else "true"
-        # DuckDB would hash and compare even a constant slot.
-        constant = isinstance(self.visibility, AtCutoff)
-        slot, groups = ("0 AS slot", self.partition) if constant else ("slot", self.place)
+        # DuckDB would hash and compare even a constant.
+        constants = ["slot"] * isinstance(self.visibility, AtCutoff)
+        constants += ["code"] * (self.scope.level is Level.OVERALL)
+        place = {name: "0" if name in constants else name for name in self.place.split(", ")}
+        groups = ", ".join(name for name in place if name not in constants)
         return f"""
-            SELECT {self.partition}, {slot}, {values}, {native} AS native
-            FROM weighed GROUP BY {groups}"""
+            SELECT {select_list(place)}, {values}, {native} AS native
+            FROM weighed {f"GROUP BY {groups}" if groups else "HAVING count(*) > 0"}"""
 
     def cells(self) -> str:
         """The labels of each category and slot as one row."""
@@ -141,23 +150,45 @@ class StateQuery:
     def grouped(self) -> dict[str, str]:
         return {"cells": self.cells()} if self.rows == "cells" else {}
 
-    def framed(self, rows: str, frame: str) -> str:
+    def _framed(self, frame: str) -> str:
         return f"""
             SELECT {self.place}, {self.aggregates(self.rows, " OVER seen")}, native
-            FROM {rows}
+            FROM {self.rows}
             WINDOW seen AS (PARTITION BY {self.partition} ORDER BY slot {frame})"""
 
-    def other_folds(self, folds: OtherFolds) -> dict[str, str]:
-        # An empty fold stands for every fold in which the category has no label.
-        padded = f"""
-            SELECT * FROM {self.rows}
-            UNION ALL BY NAME
-            SELECT DISTINCT code, {NO_FOLD} AS slot, true AS native FROM {self.rows}"""
-        # Excluding a group is much slower than excluding a row, where the two are the same.
-        one_row = self.rows == "cells" or folds.of_one_row
-        frame = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE "
-        frame += "CURRENT ROW" if one_row else "GROUP"
-        return {"padded": padded, "state": self.framed("padded", frame)}
+    def _many_folds(self) -> dict[str, str]:
+        # DuckDB is quadratic in a quantile that excludes a row, and slow in a sum without a group.
+        frame = f"{_EVERYTHING} EXCLUDE {'CURRENT ROW' if self.rows == 'cells' else 'GROUP'}"
+        return {
+            "whole": f"SELECT code, {self.aggregates(self.rows)} FROM {self.rows} GROUP BY code",
+            "state": f"{self._framed(frame)} UNION ALL {self._of_no_fold}",
+        }
+
+    def _all_but_one(self) -> dict[str, str]:
+        of_all, values = {}, {}
+        for name, measure in zip(self.names, self.measures, strict=True):
+            if measure.shortcut:
+                of_all[f"all_{name}"] = measure.shortcut.of_all
+                values[name] = measure.shortcut.of_rest.format(all=f"all_{name}")
+            else:
+                frame = "but_row" if measure.of_cells else "but_group"
+                values[name] = self._aggregate(measure, "weighed", f" OVER {frame}")
+        frame = f"PARTITION BY code ORDER BY slot {_EVERYTHING} EXCLUDE"
+        return {
+            "whole": f"""
+                SELECT code, {self.aggregates("weighed")}, {select_list(of_all)}
+                FROM weighed GROUP BY code""",
+            "state": f"""
+                SELECT code, slot, {select_list(values)}, native
+                FROM weighed JOIN whole USING (code)
+                WINDOW but_row AS ({frame} CURRENT ROW), but_group AS ({frame} GROUP)
+                UNION ALL {self._of_no_fold}""",
+        }
+
+    @property
+    def _of_no_fold(self) -> str:
+        """It stands for every fold in which the category has no label."""
+        return f"SELECT code, {NO_FOLD}, {', '.join(self.names)}, true FROM whole"
 
     def _fold_by_fold(self, count: int) -> dict[str, str]:
         outside = ",\n".join(

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cached_property
 
 from feast import Entity, FeatureView, Field, RepoConfig, ValueType
 from feast.infra.online_stores.online_store import OnlineStore
@@ -23,8 +24,12 @@ class FeastTable:
         self._store, self._config = store, config
         self._digest = hashlib.sha256(view.encode()).hexdigest()[:10]
         # The digest comes first, because Postgres cuts long names short without a word.
-        self.view = FeatureView(
-            name=f"enc{self._digest}_{re.sub(r'[^a-z0-9]', '_', view.lower())[:20]}",
+        self._name = f"enc{self._digest}_{re.sub(r'[^a-z0-9]', '_', view.lower())[:20]}"
+
+    @cached_property
+    def view(self) -> FeatureView:
+        return FeatureView(
+            name=self._name,
             entities=[Entity(name=_KEY, value_type=ValueType.STRING)],
             schema=[Field(name=_KEY, dtype=String), Field(name=_CONTENT, dtype=Bytes)],
         )

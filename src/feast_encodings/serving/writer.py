@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from feast_encodings.engine.arrays import to_numpy
+from feast_encodings.engine.arrays import in_order, to_numpy
 from feast_encodings.engine.tokens import category_hash, token_array
 from feast_encodings.errors import VersionError
 from feast_encodings.serving.layout import OnlineTable, Pointer, pack
@@ -24,8 +24,8 @@ def bucket_rows(
         for first, table in enumerate(map(read, values.files if section.buckets else ())):
             categories = to_numpy(token_array(table.select(section.columns)))
             buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
-            order = np.sort(buckets << 32 | np.arange(len(buckets))) & 0xFFFFFFFF
-            bounds = np.searchsorted(buckets[order], np.arange(section.buckets + 1)).tolist()
+            buckets, order = in_order(buckets)
+            bounds = np.searchsorted(buckets, np.arange(section.buckets + 1)).tolist()
             ordered = categories[order].tolist()
             matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
             matrix = matrix[order].astype("<f8", copy=False)

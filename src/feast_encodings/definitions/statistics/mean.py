@@ -50,14 +50,25 @@ class Mean(Estimate):
         return NEEDS_SINGLE_LABELS if target.trials and self.smoothing in _RULES else None
 
     def formula(self, seen: Evidence) -> Blend:
-        trust, doubt = self._odds(seen)
+        trust, share = self._shares(seen)
+        offset = f"CASE WHEN {seen.at_least(1)} THEN 0 ELSE {number(self.unseen_offset)} END"
         return Blend(
-            own=f"coalesce({seen.mean} * {ratio(trust, f'{trust} + {doubt}')}, 0)",
-            share=f"coalesce({ratio(doubt, f'{trust} + {doubt}')}, 1)",
+            own=f"{seen.mean} * {trust}",
+            share=share,
             fallback=seen.history.mean if self.prior is None else number(self.prior),
             when=seen.at_least(self.min_count),
-            offset=f"CASE WHEN {seen.at_least(1)} THEN 0 ELSE {number(self.unseen_offset)} END",
+            offset=offset if self.unseen_offset else "0",
         )
+
+    def _shares(self, seen: Evidence) -> tuple[str, str]:
+        """Of the category's mean, and of the prior."""
+        if self.smoothing == 0:
+            return "1", "0"
+        trust, doubt = map(seen.once, self._odds(seen))
+        both = f"({trust} + {doubt})"
+        if self.smoothing not in _RULES:  # never 0 to 0
+            return f"({trust} / {both})", f"{doubt} / {both}"
+        return f"coalesce({ratio(trust, both)}, 0)", f"coalesce({ratio(doubt, both)}, 1)"
 
     def _odds(self, seen: Evidence) -> tuple[str, str]:
         """How the category's mean and the prior weigh against each other. 0 to 0 is the prior."""
@@ -75,11 +86,9 @@ class Mean(Estimate):
                 shrink = ratio(
                     f"{own} * ({k} - 3)", f"({own} + {overall.sample_variance}) * ({k} - 1)"
                 )
-                shrink = f"greatest(coalesce({shrink}, 0), 0)"
+                shrink = seen.once(f"greatest(coalesce({shrink}, 0), 0)")
                 return f"(1 - {shrink})", shrink
             case Sigmoid(midpoint=midpoint, width=width):
                 return "1", f"exp(least(({number(midpoint)} - {n}) / {number(width)}, 700))"
-            case 0:
-                return "1", "0"
             case m:
                 return n, number(float(m))

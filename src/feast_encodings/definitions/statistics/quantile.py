@@ -1,7 +1,7 @@
 from pydantic import Field
 
 from feast_encodings.definitions.evidence import Evidence, number
-from feast_encodings.definitions.measures import Measure
+from feast_encodings.definitions.measures import Measure, Shortcut
 from feast_encodings.definitions.statistics.base import Blend, OrderStatistic
 from feast_encodings.definitions.target import Target
 
@@ -21,7 +21,8 @@ class Quantile(OrderStatistic):
         return super().refusal(target)
 
     def formula(self, seen: Evidence) -> Blend:
-        quantile = Measure(f"{{quantile}}({{label}}, {number(self.q)}){{over}}")
+        q = number(self.q)
+        quantile = Measure(f"{{quantile}}({{label}}, {q}){{over}}", shortcut=_shortcut(q))
         n, m = seen.weight, number(self.smoothing)
         return Blend(
             own=f"{seen.state(quantile)} * ({n} / ({n} + {m}))",
@@ -35,3 +36,18 @@ class Median(Quantile):
     """Quantile(0.5)."""
 
     q: float = Field(default=0.5, ge=0.5, le=0.5, repr=False, kw_only=True)
+
+
+def _shortcut(q: str) -> Shortcut:
+    """Whichever label is left out, the quantile lies between two of the same three."""
+    place = f"{q} * (count(*) - 2)"
+    a, b, c = (
+        f"list_sort(list({{label}}))[CAST(floor({place}) AS BIGINT) + {n}]" for n in (1, 2, 3)
+    )
+    low = "CASE WHEN {label} <= {all}.a THEN {all}.b ELSE {all}.a END"
+    high = "CASE WHEN {label} <= {all}.b THEN {all}.c ELSE {all}.b END"
+    return Shortcut(
+        f"struct_pack(a := {a}, b := {b}, c := {c}, n := count(*), part := ({place}) % 1)",
+        f"""CASE WHEN {{all}}.n = 1 THEN NULL WHEN {{all}}.part = 0 THEN {low}
+                 ELSE {low} + {{all}}.part * ({high} - {low}) END""",
+    )

@@ -163,7 +163,7 @@ class FinalTables:
                     SELECT code, {", ".join(cells)} FROM {every}
                     UNION ALL SELECT NULL{", NULL" * len(cells)}""",
                 "seen": f"SELECT {select_list(seen)} FROM categories {' '.join(joins)}",
-                "terms": f"SELECT code, {select_list(values)} FROM seen",
+                "terms": f"SELECT code, {select_list(values)} FROM ({formulas.prepared('seen')})",
             }
         )
 

@@ -203,7 +203,9 @@ class TableHistory:
                 f" LEFT JOIN {table} AS {name} ON {name}.code = category"
                 for name, table in zip(sides, joined, strict=True)
             )
-            seen = f"SELECT *, tick * {each.visibility.step} AS cutoff FROM ({seen})"
+            seen = formulas.prepared(
+                f"(SELECT *, tick * {each.visibility.step} AS cutoff FROM ({seen}))"
+            )
             parts.append(
                 backend.table(
                     chain({"seen": seen, "terms": f"SELECT {kept}, {named} FROM seen{joins}"})
