@@ -14,9 +14,6 @@ import pyarrow as pa
 from feast_encodings.engine.sql import Dialect
 from feast_encodings.errors import DefinitionError, EncodingError
 
-#: Small enough for the allocator to reuse its memory; fresh pages cost more than a copy.
-_ROWS_IN_CHUNK = 1 << 14
-
 
 def connect(memory_limit: int | None, **config: Any) -> duckdb.DuckDBPyConnection:
     """A new in-memory database, in UTC, that spills to the temporary folder."""
@@ -58,7 +55,7 @@ class Database:
         with explained(sql), self._connection.cursor() as cursor:
             for name, table in tables.items():
                 cursor.register(name, table)
-            return cursor.execute(sql).to_arrow_table(_ROWS_IN_CHUNK)
+            return cursor.execute(sql).to_arrow_table()
 
     def passing(self, rows: pa.Table, condition: str) -> pa.Array:
         """The positions of the rows that meet a user's `where`."""

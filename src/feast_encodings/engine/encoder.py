@@ -137,7 +137,9 @@ class Encoder:
         """The labels alone decide, so that values do not depend on the readers or the machine."""
         if categories < LABELS_IN_SHARD and categories * self._slots < len(self.labels) // 4:
             return 0
-        return min((len(self.labels) // (2 * LABELS_IN_SHARD)).bit_length(), 8)
+        bits = (len(self.labels) // (2 * LABELS_IN_SHARD)).bit_length()
+        # Two shards for a medium source too, or its largest key would leave a core idle.
+        return min(max(bits, int(len(self.labels) > LABELS_IN_SHARD // 4)), 8)
 
     def _state(
         self,
