@@ -32,7 +32,7 @@ class Timing:
     megabytes: float | None = None
 
 
-def race(work, ours, peers, *, repeats=3, agree=True):
+def race(work, ours, peers, *, repeats=3, agree=True, memory=True):
     """Prints a row for each peer. Runs alternate, so that drift in the machine hits all alike."""
     contenders = [ours, *peers]
     runs = {contender.name: [] for contender in contenders}
@@ -49,7 +49,10 @@ def race(work, ours, peers, *, repeats=3, agree=True):
                 np.testing.assert_allclose(np.asarray(output, float), expected, 1e-9, 1e-9)
             del result, output
     medians = {
-        name: Timing(statistics.median(t.seconds for t in ts), max(t.megabytes for t in ts))
+        name: Timing(
+            statistics.median(t.seconds for t in ts),
+            max(t.megabytes for t in ts) if memory else None,
+        )
         for name, ts in runs.items()
     }
     for peer in peers:

@@ -44,8 +44,8 @@ def stock_objects(ours, view, stock, shape):
     return entities, views
 
 
-def requests_of(shape, count, rows, spread="skewed"):
-    random = np.random.default_rng(1)
+def requests_of(shape, count, rows, spread="skewed", seed=1):
+    random = np.random.default_rng(seed)
     return [
         {
             key: as_text(draw_keys(random, rows, categories, spread)).to_pylist()
@@ -106,6 +106,10 @@ def compare_on(name, store, flush):
         with quiet():
             ours.store.materialize(START, END)
         calls = readers(ours, view, stock, views)
+        first = f"online read of 1, {name}, a process's first 2,000"
+        compare_reads(first, calls, names(view), requests_of(SHAPE, 2_000, 1, seed=2))
+        for other_traffic in requests_of(SHAPE, 20, 1_000, seed=3):
+            calls[0](other_traffic)
         for rows, count in ((1, 2_000), (1_000, 40)):
             compare_reads(
                 f"online read of {rows:,}, {name}",

@@ -2,6 +2,7 @@
 
 import sys
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from feast_encodings import Expanding, KFold, LeaveOneOut, Mean, Ordered, Target
 from feast_encodings.sklearn import TargetEncoder
 from flights_data import load_flights
 from harness import Contender, race
-from offline import DAILY, folds_of
+from offline import DAILY, folds_of, repeats
 from repos import run
 from workloads import END, Shape, events, repo_of
 
@@ -71,16 +72,26 @@ def run_tools():
                 repeats=1,
                 agree=False,
             )
-        command = Path(sys.executable).with_name("feast-encodings")
-        ours = Contender(
-            "ours", lambda: run(command, "-c", repo.path, "build", "view"), lambda: repo.reset(view)
-        )
-        race(
-            f"`feast-encodings build`, daily, {shape}",
-            ours,
-            [contender("the Python call", "build")],
-            agree=False,
-        )
+
+
+def run_commands():
+    """A command is a new process, so its peer is one too."""
+    command = Path(sys.executable).with_name("feast-encodings")
+    feast = Contender("`feast version`", lambda: run(command.with_name("feast"), "version"))
+    for shape in (Shape(10_000), Shape(1_000_000), Shape(10_000_000)):
+        with repo_of(events(shape)) as repo:
+            view = repo.view(keys=shape.keys, **DAILY)
+            for name, *options in (
+                ("build", "--promote"),
+                ("training-set", "-e", repo.file, "-o", repo.path / "out.parquet", "--overwrite"),
+            ):
+                ours = Contender(
+                    "ours",
+                    partial(run, command, "-c", repo.path, name, "view", *options),
+                    partial(repo.reset, view),
+                )
+                work = f"`{name}`, daily, {shape}"
+                race(work, ours, [feast], repeats=repeats(shape), agree=False, memory=False)
 
 
 def run_schemes():

@@ -165,3 +165,16 @@ def test_wrong_settings(tmp_path, block):
     repo.write(ROWS)
     with pytest.raises(DefinitionError, match=r"`encodings` in feature_store\.yaml"):
         repo.apply()
+
+
+@pytest.mark.parametrize(
+    ("delay", "written"),
+    [
+        (timedelta(days=7), "days=7"),
+        (timedelta(days=1, hours=3), "hours=27"),
+        (timedelta(minutes=90), "minutes=90"),
+        (timedelta(seconds=1.5), "microseconds=1500000"),
+    ],
+)
+def test_a_duration_is_written_in_its_largest_whole_unit(delay, written):
+    assert Target("y", delay=delay).summary == f"Target(column='y', delay=timedelta({written}))"

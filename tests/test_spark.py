@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from feast import Entity, FeatureView, Field, ValueType
+from feast.data_format import DeltaFormat
+from feast.errors import SavedDatasetLocationAlreadyExists
 from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 from feast.types import Int64
 
@@ -222,10 +224,25 @@ def test_a_spark_source_and_rows_that_stay_on_the_cluster(spark, tmp_path):
         [0, 2, 0, 1, 0],
         list(rows["size"][::-1]),
     )
-    repo.store.get_historical_features(sql, ["risk:k_n"]).persist(SavedDatasetFileStorage("out"))
-    assert list(pd.read_parquet(repo.path / "out").sort_values("id").k_n) == [0, 1, 0, 2, 0]
+
+    (out := repo.path / "out").mkdir()
+    (out / "_notes.txt").write_text("mine")
+    rows.to_parquet(out / "earlier.parquet")
+    good, keyless = (
+        repo.store.get_historical_features(text, ["risk:k_n"])
+        for text in (sql, "SELECT * FROM events")
+    )
+    with pytest.raises(SavedDatasetLocationAlreadyExists):
+        good.persist(SavedDatasetFileStorage("out"))
+    with pytest.raises(RequestError, match="only as Parquet"):
+        good.persist(SavedDatasetFileStorage("out", DeltaFormat()), allow_overwrite=True)
     with pytest.raises(RequestError, match="'risk'.*needs one column 'k'"):
-        repo.store.get_historical_features("SELECT * FROM events", ["risk:k_n"]).to_spark_df()
+        keyless.persist(SavedDatasetFileStorage("out"), allow_overwrite=True)
+    assert sorted(file.name for file in out.iterdir()) == ["_notes.txt", "earlier.parquet"]
+    good.persist(SavedDatasetFileStorage("out"), allow_overwrite=True)
+    assert list(pd.read_parquet(out).sort_values("id").k_n) == [0, 1, 0, 2, 0]
+    assert (out / "_notes.txt").read_text() == "mine"
+    assert list(repo.path.glob("out*")) == [out]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,10 @@ def report(view: LiveView, study: Study) -> str:
         figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
         return {"title": draw.__doc__ or "", "png": base64.b64encode(png.getvalue()).decode()}
 
-    ranks, tuning, live = rank(study), tune(study, None, None), view.live()
+    # Each half-life is a pass over the labels, so the search for others is left to `tune`.
+    means = (f.statistic for f in study.encoding.features if isinstance(f.statistic, Mean))
+    half_lives = list(dict.fromkeys([None, *(mean.half_life for mean in means)]))
+    ranks, tuning, live = rank(study), tune(study, None, half_lives), view.live()
     by_name, sections = {key.prefix: key for key in study.encoding.keys}, []
     for name in [each.key for each in ranks][:KEYS_PLOTTED]:
         key, curve = by_name[name], next(each for each in tuning.keys if each.key == name)

@@ -1,5 +1,6 @@
 """Opening the feature repo, with progress on the terminal."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,12 +24,15 @@ class Repo:
             raise RequestError(
                 f"There is no {self.config}. Run this in a feature repo, or pass -c DIR."
             )
+        gc.disable()  # collecting takes a third of the time of importing Feast
         from feast import FeatureStore
         from rich.console import Console
         from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
         from feast_encodings.plugin import Encodings
 
+        gc.freeze()
+        gc.enable()
         console = Console(stderr=True)
         columns = (
             SpinnerColumn(),

@@ -64,7 +64,9 @@ def _written(value: object) -> str:
     if isinstance(value, dict):
         return f"{{{', '.join(f'{name!r}: {_written(each)}' for name, each in value.items())}}}"
     if isinstance(value, timedelta):
-        return repr(value).removeprefix("datetime.")
+        units = ("days", "hours", "minutes", "seconds", "microseconds")
+        unit = next(unit for unit in units if not value % timedelta(**{unit: 1}))
+        return f"timedelta({unit}={value // timedelta(**{unit: 1})})"
     return value.summary if isinstance(value, Model) else repr(value)
 
 

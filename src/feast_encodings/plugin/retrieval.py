@@ -13,6 +13,7 @@ from feast.data_format import ParquetFormat
 from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
 from feast.saved_dataset import SavedDatasetStorage
+from pyarrow import fs
 
 from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.errors import EncodingError, RequestError, about
@@ -99,17 +100,24 @@ class EncodingJob(RetrievalJob):
                 "a training set with encodings can be saved only as Parquet. Pass a "
                 "SavedDatasetFileStorage, or write to_arrow() to your warehouse."
             )
-        location = self.workspace.sources.locate(options.uri, storage.to_data_source())  # type: ignore[arg-type]
+        uri = options.uri.rstrip("/")
+        filesystem, path = self.workspace.sources.locate(uri, storage.to_data_source())  # type: ignore[arg-type]
+        names = self._save(uri, filesystem, path, allow_overwrite, timeout)
+        features = {column_name(ref, self.full_names) for ref in self.refs}
+        self.on_persist(
+            options.uri, [name for name in names if name not in {*features, "event_timestamp"}]
+        )
+
+    def _save(
+        self, uri: str, filesystem: fs.FileSystem, path: str, overwrite: bool, timeout: int | None
+    ) -> list[str]:
+        """Gives the column names."""
         read = (
             self.to_arrow_reader
             if timeout is None
             else lambda: self.to_arrow(timeout=timeout).to_reader()
         )
-        names = save_parquet(read, *location, allow_overwrite)
-        features = {column_name(ref, self.full_names) for ref in self.refs}
-        self.on_persist(
-            options.uri, [name for name in names if name not in {*features, "event_timestamp"}]
-        )
+        return save_parquet(read, filesystem, path, overwrite)
 
     def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
         entities, features = _within(timeout, self._compute)

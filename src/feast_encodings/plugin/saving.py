@@ -1,4 +1,4 @@
-"""Writing a training set as Parquet."""
+"""Writing a training set as Parquet. What is there already stays until the new one is whole."""
 
 import uuid
 from collections.abc import Callable
@@ -15,13 +15,10 @@ _PART = "part-0.parquet"
 def save_parquet(
     read: Callable[[], pa.RecordBatchReader], filesystem: fs.FileSystem, path: str, overwrite: bool
 ) -> list[str]:
-    """To a file, or to a folder if the name does not end in .parquet. Gives the column names.
-
-    What is there already stays until the new file is whole.
-    """
-    if filesystem.get_file_info(path).type != fs.FileType.NotFound and not overwrite:
-        raise SavedDatasetLocationAlreadyExists(location=path)
-    file = path if path.endswith(".parquet") else f"{path}/{_PART}"
+    """To a file, or to a folder if the name does not end in .parquet. Gives the column names."""
+    earlier = _earlier(filesystem, path, overwrite)
+    is_folder = filesystem.get_file_info(path).type == fs.FileType.Directory
+    file = path if path.endswith(".parquet") and not is_folder else f"{path}/{_PART}"
     folder = file.rsplit("/", 1)[0]
     draft, batches = f"{folder}/.{uuid.uuid4().hex}", read()
     filesystem.create_dir(folder)
@@ -33,8 +30,42 @@ def save_parquet(
     finally:
         with suppress(OSError):
             filesystem.delete_file(draft)
-    for earlier in filesystem.get_file_info(fs.FileSelector(path)) if file != path else ():
-        if earlier.extension == "parquet" and earlier.base_name != _PART:
-            filesystem.delete_file(earlier.path)
+    for other in earlier - {file}:
+        filesystem.delete_file(other)
     names: list[str] = batches.schema.names
     return names
+
+
+def save_parts(
+    write: Callable[[str], None], filesystem: fs.FileSystem, path: str, overwrite: bool
+) -> None:
+    """To a folder. `write` makes files with new names, in the folder with a suffix added."""
+    earlier = _earlier(filesystem, path, overwrite)
+    suffix = f".draft-{uuid.uuid4().hex}"
+    try:
+        write(suffix)
+        if path in earlier:
+            filesystem.delete_file(earlier.pop())
+        filesystem.create_dir(path)
+        for part in _parts(filesystem, path + suffix):
+            filesystem.move(part, f"{path}/{part.rsplit('/', 1)[1]}")
+    finally:
+        with suppress(OSError):
+            filesystem.delete_dir(path + suffix)
+    for other in earlier:
+        filesystem.delete_file(other)
+
+
+def _earlier(filesystem: fs.FileSystem, path: str, overwrite: bool) -> set[str]:
+    """The files that the new training set replaces."""
+    kind = filesystem.get_file_info(path).type
+    if kind == fs.FileType.NotFound:
+        return set()
+    if not overwrite:
+        raise SavedDatasetLocationAlreadyExists(location=path)
+    return {path} if kind == fs.FileType.File else _parts(filesystem, path)
+
+
+def _parts(filesystem: fs.FileSystem, folder: str) -> set[str]:
+    found = filesystem.get_file_info(fs.FileSelector(folder))
+    return {f"{folder}/{f.base_name}" for f in found if f.is_file and f.extension == "parquet"}

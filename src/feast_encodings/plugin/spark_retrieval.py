@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 from feast import FeatureView
 from feast.feature_view import DUMMY_ENTITY_ID
-from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
-from feast.saved_dataset import SavedDatasetStorage
+from pyarrow import fs
 from pyspark.sql import DataFrame, functions
 
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine.tables.spark import Spark, mapped
+from feast_encodings.engine.tables.spark import Spark, explained, mapped
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin.entity_frame import EVENT_TIME, EntityFrame
 from feast_encodings.plugin.references import column_name
 from feast_encodings.plugin.retrieval import Columns, EncodingJob
+from feast_encodings.plugin.saving import save_parts
 from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.streaming import Asked, named
 from feast_encodings.sources.spark import quoted
@@ -57,18 +57,18 @@ class SparkEncodingJob(EncodingJob):
         columns = [functions.col(quoted(full)).alias(name) for name, full in features.items()]
         return result.orderBy(_ROW).select(*map(quoted, rows.columns), *columns)
 
-    def persist(
-        self,
-        storage: SavedDatasetStorage,
-        allow_overwrite: bool = False,
-        timeout: int | None = None,
-    ) -> None:
-        if self.distributed is None or not isinstance(storage, SavedDatasetFileStorage) or timeout:
-            return super().persist(storage, allow_overwrite, timeout)
-        uri = storage.file_options.uri
-        path = uri if "://" in uri else str(self.workspace.repo / uri)
-        self.to_spark_df().write.parquet(path, "overwrite" if allow_overwrite else "error")
-        self.on_persist(uri, [name for name in self.distributed.columns if name != EVENT_TIME])
+    def _save(
+        self, uri: str, filesystem: fs.FileSystem, path: str, overwrite: bool, timeout: int | None
+    ) -> list[str]:
+        if self.distributed is None or timeout:
+            return super()._save(uri, filesystem, path, overwrite, timeout)
+
+        def write(suffix: str) -> None:
+            with explained():
+                self.to_spark_df().write.parquet((uri if "://" in uri else path) + suffix)
+
+        save_parts(write, filesystem, path, overwrite)
+        return list(self.distributed.columns)
 
     def _tables(self) -> Iterator[pa.Table]:
         yield self.to_arrow()
