@@ -22,7 +22,8 @@ from feast_encodings import (
     Target,
     WoE,
 )
-from harness import Contender, race
+from feast_encodings.sklearn import TargetEncoder
+from harness import Contender, medians
 from offline import DAILY, fit_and_retrieve, folds_of
 from workloads import Shape, events, names, repo_of
 
@@ -147,30 +148,54 @@ def codes(rows):
 
 
 def compare(shape, listed):
+    """Yields a name, a peer, and the timings through Feast, of the transformer and of the peer."""
     table = events(shape)
     if listed is codes:  # first appearance is by time for us, and by row for the peers
         table = table.set_column(1, "event_timestamp", [np.arange(shape.rows).astype("M8[s]")])
     with repo_of(table) as repo:
         frame = repo.frame(["id", "event_timestamp", "k0"])
+
+        def transformer(options, *columns):
+            def run():
+                rows = repo.frame(["k0", "y", *columns])
+                timed = "event_timestamp" if "event_timestamp" in columns else None
+                encoder = TargetEncoder(["k0"], timestamp_field=timed, **options)
+                return encoder.fit_transform(rows, rows.y)
+
+            return Contender("transformer", run)
+
         for name, statistic, scheme, (peer, run) in listed(repo.frame(["k0", "y"])):
-            view = repo.view(
-                keys=["k0"], target=Target("y"), scheme=scheme, statistics={"x": statistic}
-            )
-            theirs = Contender(peer, lambda run=run: run(repo.frame(["k0", "y"])))
-            race(f"{name}, {shape}", fit_and_retrieve(repo, view, frame), [theirs])
+            options = {"target": Target("y"), "scheme": scheme, "statistics": {"x": statistic}}
+            contenders = [
+                fit_and_retrieve(repo, repo.view(keys=["k0"], **options), frame),
+                transformer(options, "id", *["event_timestamp"] * (listed is codes)),
+                Contender(peer, lambda run=run: run(repo.frame(["k0", "y"]))),
+            ]
+            yield name, peer, medians(contenders).values()
         if listed is cases:
-            view = repo.view(keys=["k0"], statistics={"x": Median()}, **DAILY)
-            ours = Contender(
-                "ours", lambda: repo.retrieve(frame, view)[names(view)], lambda: repo.reset(view)
-            )
-            race(
-                f"Median, Expanding, {shape}",
-                ours,
-                [Contender("pandas", lambda: expanding_median(repo.file, frame))],
-            )
+            view = repo.view(keys=["k0"], **(options := {"statistics": {"x": Median()}, **DAILY}))
+            contenders = [
+                Contender(
+                    "ours",
+                    lambda: repo.retrieve(frame, view)[names(view)],
+                    lambda: repo.reset(view),
+                ),
+                transformer(options, "event_timestamp", "known_at"),
+                Contender("pandas", lambda: expanding_median(repo.file, frame)),
+            ]
+            yield "Median, Expanding", "pandas", medians(contenders).values()
 
 
 def run_statistics():
+    found = {}
     for rows in (100_000, 1_000_000):
-        compare(Shape(rows, (1_000,), "hot", regression=True), cases)
-        compare(Shape(rows, (12,), "hot"), codes)
+        for shape, listed in (
+            (Shape(rows, (1_000,), "hot", regression=True), cases),
+            (Shape(rows, (12,), "hot"), codes),
+        ):
+            for name, peer, timings in compare(shape, listed):
+                found.setdefault((name, peer), []).extend(each.seconds for each in timings)
+    columns = "Feast | transformer | peer"
+    print(f"\n| statistic | peer | 100k: {columns} | 1M: {columns} |\n|---|---|{'--:|' * 6}")
+    for cells, seconds in found.items():
+        print(f"| {' | '.join([*cells, *(f'{each * 1000:.0f}' for each in seconds)])} |")

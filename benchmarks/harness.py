@@ -32,9 +32,15 @@ class Timing:
     megabytes: float | None = None
 
 
-def race(work, ours, peers, *, repeats=3, agree=True, memory=True):
-    """Prints a row for each peer. Runs alternate, so that drift in the machine hits all alike."""
-    contenders = [ours, *peers]
+def race(work, ours, peers, **options):
+    """Prints a row for each peer."""
+    timings = medians([ours, *peers], **options)
+    for peer in peers:
+        report(work, timings[ours.name], peer.name, timings[peer.name])
+
+
+def medians(contenders, *, repeats=3, agree=True, memory=True):
+    """Runs alternate, so that drift in the machine hits all alike."""
     runs = {contender.name: [] for contender in contenders}
     for repeat in range(repeats):
         for contender in contenders:
@@ -43,21 +49,18 @@ def race(work, ours, peers, *, repeats=3, agree=True, memory=True):
                 result, timing = _timed(contender.run)
                 output = contender.output(result) if agree and repeat == 0 else None
             runs[contender.name].append(timing)
-            if output is not None and contender is ours:
+            if output is not None and contender is contenders[0]:
                 expected = np.asarray(output, float)
             elif output is not None:
                 np.testing.assert_allclose(np.asarray(output, float), expected, 1e-9, 1e-9)
             del result, output
-    medians = {
+    return {
         name: Timing(
             statistics.median(t.seconds for t in ts),
             max(t.megabytes for t in ts) if memory else None,
         )
         for name, ts in runs.items()
     }
-    for peer in peers:
-        report(work, medians[ours.name], peer.name, medians[peer.name])
-    return medians[ours.name]
 
 
 def latencies(calls, requests, turns=5):
