@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import io
 import statistics
@@ -79,12 +80,14 @@ def latencies(calls, requests, turns=5):
     return seconds
 
 
-def print_header():
+@functools.cache
+def _print_header_once():
     print("| work | ours | peer | its time | peer / ours | peak MB, ours / peer |")
     print("|---|--:|---|--:|--:|--:|")
 
 
 def report(work, ours, peer, theirs):
+    _print_header_once()
     memory = "" if ours.megabytes is None else f"{ours.megabytes:.0f} / {theirs.megabytes:.0f}"
     ratio = f"{theirs.seconds / ours.seconds:.2f}x"
     cells = work, _duration(ours.seconds), peer, _duration(theirs.seconds), ratio, memory

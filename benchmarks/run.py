@@ -8,11 +8,10 @@ import offline
 import online
 import scale
 import tools
-from harness import print_header
 
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online, every_statistic, tools, scale)
+    for module in (offline, online, tools, scale, every_statistic)
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
@@ -22,6 +21,5 @@ if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         sys.exit(f"No benchmark {', '.join(unknown)}. Pick from: {', '.join(BENCHMARKS)}.")
     warnings.simplefilter("ignore")
-    print_header()
     for name in sys.argv[1:] or [name for name in BENCHMARKS if name not in ON_REQUEST]:
         BENCHMARKS[name]()

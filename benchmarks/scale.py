@@ -132,7 +132,10 @@ def run_spark():
             for engine in ("duckdb", "spark"):
                 repo.configure(encodings={"engine": engine})
                 repo.reset(view)
-                files = f"parquet.`{repo.path}/events`" if engine == "spark" else "'events/*'"
+                files = {
+                    "duckdb": "'events/*.parquet'",
+                    "spark": f"parquet.`{repo.path}/events`",
+                }[engine]
                 job = repo.store.get_historical_features(
                     f"SELECT k0, event_timestamp FROM {files}", refs(view)
                 )
