@@ -13,7 +13,8 @@ from feast_encodings.errors import VersionError
 from feast_encodings.serving.layout import OnlineTable, Pointer, pack
 from feast_encodings.versions.manifest import StoredTable, Version
 
-BUCKETS_IN_BATCH = 3_000
+#: Larger batches outlive the young generations, and set off full garbage collections.
+BUCKETS_IN_BATCH = 500
 
 
 def bucket_rows(
