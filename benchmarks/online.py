@@ -173,7 +173,7 @@ def compare_providers(stock, views):
     stock.configure(provider="feast_encodings.EncodingProvider")
     stores, features = (stock.store, local), refs(*views)
     calls = [lambda rows, s=s: s.get_online_features(features, rows).to_dict() for s in stores]
-    seconds = np.median(latencies(calls, requests_of(SHAPE, 3_000, 1), turns=15), axis=1)
+    seconds = np.median(latencies(calls, requests_of(SHAPE, 6_000, 1), turns=150), axis=1)
     report(
         "ordinary views through our provider, online read of 1",
         Timing(seconds[0]),

@@ -2,8 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
 import click
@@ -42,8 +41,7 @@ def leave_unrecorded(registry: BaseRegistry, view: str) -> None:
     registry.apply_materialization = skip_once  # type: ignore[method-assign,assignment]
 
 
-@dataclass(frozen=True)
-class Resolution:
+class Resolution(NamedTuple):
     """What Feast makes of an online request's features."""
 
     refs: list[str]

@@ -80,7 +80,8 @@ class EncodingSource(DataSource):
 def declaration_of(view: BaseFeatureView) -> Declaration | None:
     """None for an ordinary view."""
     source = getattr(view, "batch_source", None)
-    return source.declaration if isinstance(source, EncodingSource) else None
+    # Every online read comes here, and isinstance is slow for an abstract class.
+    return source.declaration if type(source) is EncodingSource else None
 
 
 def workspace_of(provider: Provider, view: str) -> Workspace:
