@@ -245,6 +245,29 @@ def test_a_spark_source_and_rows_that_stay_on_the_cluster(spark, tmp_path):
     assert list(repo.path.glob("out*")) == [out]
 
 
+def test_the_command_reads_entity_files_on_the_executors(spark, tmp_path):
+    repo = on_spark(tmp_path)
+    view = repo.apply(
+        keys=["a"], target=Target("flag", delay=MINUTE), scheme=Expanding(15 * MINUTE)
+    )
+    readers = [reader for reader in READERS if reader["a"]]  # CSV has no empty text
+    rows = frame_of(readers).astype({"a": "category", "id": "uint32"})
+    rows.to_parquet(entities := tmp_path / "rows.parquet")
+    command = ["-c", repo.path, "training-set", "risk", "-e", entities, "-o", tmp_path / "out"]
+    ours(*command)
+    assert all(".snappy" in part.name for part in (tmp_path / "out").iterdir())  # Spark's names
+    found = pd.read_parquet(tmp_path / "out")
+    assert list(found.id) == list(rows.id)
+    assert_close(found.a_mean, oracle.encode(view.encoding, ROWS, readers, None)["a_mean"])
+    rows.assign(event_timestamp=rows.event_timestamp.dt.tz_localize(None)).to_csv(
+        naive := tmp_path / "rows.csv", index=False
+    )
+    ours(*command, "--overwrite", "-e", naive)
+    assert_close(pd.read_parquet(tmp_path / "out").a_mean, found.a_mean)
+    rows.assign(event_timestamp=rows.event_timestamp + pd.Timedelta(1)).to_parquet(entities)
+    assert "Round times to microseconds" in ours(*command, "--overwrite", code=2)
+
+
 @pytest.mark.parametrize(
     ("scheme", "statistic", "message"),
     [

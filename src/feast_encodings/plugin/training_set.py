@@ -1,8 +1,10 @@
 """From names and paths, as people type them, to a training set on disk."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from feast import FeatureService, FeatureStore
 from feast.errors import SavedDatasetLocationAlreadyExists
@@ -22,20 +24,36 @@ def write_training_set(
     full_names: bool,
     overwrite: bool,
 ) -> dict[str, str | None]:
-    rows: str | EntityStream = str(entities)
-    if not re.match(r"\s*(select|from|with)\s", str(entities), re.I):
-        source = workspace_of(store.provider, names[0]).sources.rows(str(entities), EVENT_TIME)
-        rows = EntityStream(
+    with _rows(store, names[0], str(entities)) as rows:
+        job = store.get_historical_features(rows, _features(store, names), full_names)
+        if not isinstance(job, EncodingJob):
+            raise RequestError("none of these features is an encoding. Use Feast's own retrieval.")
+        try:
+            job.persist(SavedDatasetFileStorage(str(output.absolute())), overwrite)
+        except SavedDatasetLocationAlreadyExists:
+            raise RequestError(
+                f"{output} exists. Name another file, or pass --overwrite."
+            ) from None
+    return job.encoding_versions
+
+
+@contextmanager
+def _rows(store: FeatureStore, view: str, entities: str) -> Iterator[Any]:
+    """SQL as it is, and files in a form that the engine reads piece by piece."""
+    if re.match(r"\s*(select|from|with)\s", entities, re.I):
+        yield entities
+        return
+    workspace = workspace_of(store.provider, view)
+    source = workspace.sources.rows(entities, EVENT_TIME)
+    if workspace.settings.engine == "spark":
+        with workspace.spark() as backend:
+            from feast_encodings.sources.spark import distributed
+
+            yield distributed(source, backend)
+    else:
+        yield EntityStream(
             lambda: (t for piece in source.pieces for t in piece.batches(source.schema.names))
         )
-    job = store.get_historical_features(rows, _features(store, names), full_names)
-    if not isinstance(job, EncodingJob):
-        raise RequestError("none of these features is an encoding. Use Feast's own retrieval.")
-    try:
-        job.persist(SavedDatasetFileStorage(str(output.absolute())), overwrite)
-    except SavedDatasetLocationAlreadyExists:
-        raise RequestError(f"{output} exists. Name another file, or pass --overwrite.") from None
-    return job.encoding_versions
 
 
 def _features(store: FeatureStore, names: Sequence[str]) -> list[str] | FeatureService:

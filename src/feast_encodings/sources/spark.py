@@ -1,4 +1,4 @@
-"""A Spark table or query."""
+"""A Spark table or query as a source, and a source as a Spark table."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,8 +9,10 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from feast_encodings.engine.tables.spark import Spark
+from feast_encodings.errors import DataError
 from feast_encodings.sources.source import Piece, Source, in_batches
 
 
@@ -64,6 +66,28 @@ class SparkRows(Source):
 
     def _selected(self, columns: Sequence[str]) -> DataFrame:
         return self._renamed.select(*map(quoted, columns))
+
+
+def distributed(source: Source, backend: Spark) -> DataFrame:
+    """Executors read the pieces, so keys keep the types that they have under DuckDB."""
+    signed = pa.schema(
+        f.with_type(pa.int64()) if pa.types.is_unsigned_integer(f.type) else f
+        for f in source.schema
+    )
+    schema = backend.session.createDataFrame([], from_arrow_schema(signed)).toArrow().schema
+    feeds = [partial(_conformed, piece, schema) for piece in source.pieces]
+    return backend.session.table(backend.load(feeds, schema))
+
+
+def _conformed(piece: Piece, schema: pa.Schema) -> Iterator[pa.Table]:
+    for table in piece.batches(schema.names):
+        try:
+            yield table.cast(schema)
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f"{piece.name} has a value that Spark cannot hold. Round times to microseconds, "
+                f"and write integers past 2^63 as text. {error}"
+            ) from None
 
 
 def _stage(
