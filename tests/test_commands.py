@@ -31,6 +31,8 @@ def test_plan_apply_materialize_serve_and_teardown(starter):
     feast(starter, "materialize", "2020-01-01", NOW, "--views", "fraud_oof")
     assert "fraud_risk: v1 is live" in feast(starter, "materialize-incremental", NOW).stdout
     assert "No changes to registry" in feast(starter, "plan").stdout
+    ranks = ours("-c", starter, "rank", "fraud_risk", "--json")
+    assert {rank["band"] for rank in ranks} <= {"medium", "strong"}  # a first audit is clean
 
     entities = {"merchant": ["m1", "unseen", None], "country": ["DE"] * 3}
     store = FeatureStore(repo_path=str(starter))

@@ -163,13 +163,16 @@ def test_the_oracle(spark, tmp_path, case):
         assert_close(offline[name], values, name)
 
 
-def test_either_engine_reads_what_the_other_wrote_with_the_same_noise_and_codes(spark, tmp_path):
+@pytest.mark.parametrize("scheme", [KFold("uid", noise=0.5), Expanding(15 * MINUTE)])
+def test_either_engine_reads_what_the_other_wrote_with_the_same_noise_and_codes(
+    spark, tmp_path, scheme
+):
     repo, rows = on_spark(tmp_path), frame_of(READERS)
     statistics = {"m": Mean(), "o": Code("ordinal"), "h": Code("hash", buckets=97)}
     view = repo.apply(
         keys=[Key("a", parent="b")],
-        target=Target("amount"),
-        scheme=KFold("uid", noise=0.5),
+        target=Target("amount", delay=MINUTE),
+        scheme=scheme,
         statistics=statistics,
     )
     results = []

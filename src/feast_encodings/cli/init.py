@@ -41,14 +41,14 @@ def _write_payments(path: Path, rows: int = 20_000) -> None:
     now = pd.Timestamp.now("UTC").floor("s")
     paid_at = now - pd.to_timedelta(np.sort(random.integers(0, 90 * 86_400, rows))[::-1], "s")
     decided_at = paid_at + pd.to_timedelta(random.integers(3_600, 7 * 86_400, rows), "s")
-    merchants = random.zipf(1.3, rows) % 300
+    merchants = random.zipf(1.3, rows) % 50
     payments = pd.DataFrame(
         {
             "payment_id": np.arange(rows),
             "event_timestamp": paid_at,
             "merchant": [f"m{merchant}" for merchant in merchants],
             "country": random.choice(["BR", "DE", "IN", "JP", "US"], rows),
-            "fraud": pd.array(random.random(rows) < random.beta(1, 12, 300)[merchants]),
+            "fraud": pd.array(random.random(rows) < random.beta(8, 72, 50)[merchants]),
             "decided_at": decided_at,
         }
     )
