@@ -138,12 +138,13 @@ SOURCES = {
     "duckdb on files": query_of_files,
     "csv": text(),
     "tsv.gz": text("rows [1].tsv.gz", sep="\t"),
-    "decimal commas": text(sep=";", decimal=","),
+    "decimal commas": text(sep=";", decimal=",", options={"decimal_separator": ","}),
     "bom and crlf": text(edit=lambda t: "\ufeff" + t, lineterminator="\r\n"),
     "empty rows": text(edit=lambda t: t.replace("\n", "\n\n", 3) + ",,,,,\n,,,,,\n"),
     "title": text(edit=lambda t: "Sales in 2020\n\n" + t),
-    "padded title": text(edit=lambda t: "Sales in 2020,,,,,\n,,,,,\n" + t),
-    "short months": text(date_format="%d %b %Y %H:%M"),
+    "padded title": text(edit=lambda t: "Sales in 2020,,,,,\n,,,,,\n" + t, options={"skip": 2}),
+    "dots": text(date_format="%d.%m.%Y %H:%M:%S"),
+    "year first": text(date_format="%Y/%m/%d %H:%M:%S"),
     "day first": text(date_format="%d/%m/%Y %H:%M:%S"),
     "month first": text(date_format="%m-%d-%Y %I:%M:%S %p"),
     "named months": text(
@@ -213,6 +214,11 @@ def test_postgres_through_its_offline_store(tmp_path, expected, postgres):
     ("content", "message"),
     [
         ("k,y,at\na,1,01/02/2020\na,0,03/04/2020\n", "ambiguous.*timestampformat"),
+        ("k,y,at\na,1,1.2.2020 10:00:00\na,0,3.4.2020 10:00:00\n", "ambiguous.*timestampformat"),
+        ("k,y,at\na,1,13/02/2020\na,0,02/13/2020\n", "ambiguous.*timestampformat"),
+        ("k,y,at\na,1,13 Jan 2020\n", "unknown.*timestampformat"),
+        ("Sales,,\n,,\nk,y,at\na,1,2020-01-01\n", "first is 'Sales'.*title.*skip"),
+        ("k;y;at\na;1,5;2020-01-01\na;7;2020-01-02\n", "'1,5'.*decimal_separator"),
         ("k,y,at\na,1,20-01-13\na,0,20-01-14\n", "ambiguous.*timestampformat"),
         ("k,y,at\na,1,2020-01-01\na,NA,2020-01-02\n", "'y'.*not all numbers.*nullstr"),
         (

@@ -1,5 +1,5 @@
-"""How to read the columns of one CSV file. DuckDB finds the layout; this adds only what an encoding
-cannot leave to a guess: a key is never retyped, and a day is never taken for a month."""
+"""Guards on DuckDB's reading of one CSV file, for what an encoding cannot leave to a guess: a key
+is never retyped, and a day is never taken for a month."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +10,6 @@ import duckdb
 from feast_encodings.engine.sql import literal, quoted
 from feast_encodings.errors import DataError
 
-TITLE_ROWS = 10
-
 #: A key gets the first of these types that loses nothing of any of its values.
 LOSSLESS = {
     "BIGINT": r"regexp_full_match(value, '(0|-?[1-9][0-9]*)(\.0)?')"
@@ -20,14 +18,6 @@ LOSSLESS = {
     "DOUBLE": "CAST(TRY_CAST(value AS DOUBLE) AS VARCHAR) = value",
 }
 _ISO = r"regexp_matches(value, '^\d\d\d\d-\d\d-\d\d($|[T ]\d\d:[^A-Y]*$)')"
-_DECIMAL_COMMA = "regexp_matches(value, ',([0-9]{1,2}|[0-9]{4,})$|^-?0,')"
-_CLOCKS = ["", " %H:%M:%S", " %H:%M", " %H:%M:%S.%f", " %I:%M:%S %p", " %I:%M %p"]
-_DATE_ORDERS = [
-    ["%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"],
-    ["%m/%d/%Y", "%m-%d-%Y"],
-    ["%Y/%m/%d", "%Y.%m.%d"],
-    ["%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"],
-]
 
 
 @dataclass(frozen=True)
@@ -62,40 +52,35 @@ class Inspection:
         self._options = {"sample_size": -1, "hive_partitioning": False, **given}
 
     def reading(self, roles: Roles) -> Reading:
-        delimiter, types = self._below_any_title([*roles.times, *(roles.keys or ())])
+        types, formats = self._sniff()
+        if roles.keys is not None and not types.keys() & {
+            *roles.keys,
+            *roles.times,
+            *roles.numbers,
+        }:
+            raise DataError(
+                f"{self._name} has none of the view's columns: its first is {next(iter(types))!r}. "
+                "If a title stands above the header, count its lines in CsvSource(..., "
+                "options={'skip': 2})."
+            )
         numbers = [name for name in roles.numbers if name in types]
-        # Decimal commas go with semicolons, but 1,234 alone could be a thousand and more.
-        if delimiter == ";" and any(self._example(n, _DECIMAL_COMMA) for n in numbers):
-            self._options = {"decimal_separator": ","} | self._options
-            types = self._sniff()[1]
         declared = self._given.get("types") or {}
         free = [name for name in types if name not in declared]
         times = [name for name in free if name in roles.times]
         keys = [n for n in free if n not in times and (roles.keys is None or n in roles.keys)]
         columns = {name: quoted(name) for name in types}
-        columns |= {name: self._time(name) for name in times}
+        columns |= {name: self._time(name, formats) for name in times}
         columns |= {n: self._empty(n) for n in numbers if n in free and types[n] == "VARCHAR"}
         fits = {key: [t for t, test in LOSSLESS.items() if self._holds(key, test)] for key in keys}
         text = dict.fromkeys([*keys, *times], "VARCHAR") | declared
         return Reading(self._options | ({"types": text} if text else {}), columns, fits)
 
-    def _sniff(self, **more: Any) -> tuple[str, dict[str, str]]:
-        sql = (
-            f"SELECT Delimiter, Columns FROM {call('sniff_csv', self._path, self._options | more)}"
-        )
-        ((delimiter, columns),) = self._connection.sql(sql).fetchall()
-        return delimiter, {column["name"]: column["type"] for column in columns}
-
-    def _below_any_title(self, expected: Sequence[str]) -> tuple[str, dict[str, str]]:
-        """A title that is padded with empty cells looks like a header to DuckDB."""
-        sniffed = self._sniff()
-        if "skip" in self._given or not any(expected) or set(expected) & sniffed[1].keys():
-            return sniffed
-        for skip in range(1, TITLE_ROWS + 1):
-            if set(expected) & self._sniff(skip=skip, header=True, sample_size=2_048)[1].keys():
-                self._options |= {"skip": skip, "header": True}
-                return self._sniff()
-        return sniffed
+    def _sniff(self) -> tuple[dict[str, str], list[str]]:
+        """The columns' types, and the forms of their times."""
+        sniffed = call("sniff_csv", self._path, self._options)
+        sql = f"SELECT Columns, TimestampFormat, DateFormat FROM {sniffed}"
+        ((columns, *formats),) = self._connection.sql(sql).fetchall()
+        return {column["name"]: column["type"] for column in columns}, list(filter(None, formats))
 
     def _example(self, column: str, condition: str = "true") -> str | None:
         """The first text in the column that meets a condition on `value`."""
@@ -121,28 +106,25 @@ class Inspection:
             )
         return "CAST(NULL AS DOUBLE)"
 
-    def _time(self, column: str) -> str:
+    def _time(self, column: str, sniffed: list[str]) -> str:
         """ISO text stays text, which keeps its nanoseconds."""
         given = [self._given[o] for o in ("timestampformat", "dateformat") if o in self._given]
-        if not given and self._holds(column, _ISO):
+        if given and self._parses(column, given):
+            return f"strptime({quoted(column)}, {literal(given)})"
+        if self._holds(column, _ISO):
             return quoted(column)
-        orders = (
-            [given]
-            if given
-            else [[d + c for d in dates for c in _CLOCKS] for dates in _DATE_ORDERS]
-        )
-        fitting = [
-            o
-            for o in orders
-            if self._holds(column, f"year(try_strptime(value, {literal(o)})) > 999")
-        ]
-        if len(fitting) == 1:
-            return f"strptime({quoted(column)}, {literal(fitting[0])})"
-        if given and self._holds(column, _ISO):
-            return quoted(column)
+        formats = [form for form in sniffed if "%Y" in form and not given]
+        swap = str.maketrans("dm", "md")
+        swapped = [form.translate(swap) for form in formats if not form.startswith("%Y")]
+        if self._parses(column, formats) and not self._parses(column, swapped):
+            return f"strptime({quoted(column)}, {literal(formats)})"
         example = self._example(column, f"NOT {_ISO}")
         raise DataError(
             f"column '{column}' of {self._name} has times such as {example!r:.60}, in a form that "
-            "is ambiguous or unknown. Say how they are written, as in CsvSource(..., "
-            "options={'timestampformat': '%d/%m/%Y %H:%M:%S'})."
+            "is ambiguous or unknown. Write them as ISO 8601, or say how they are written, as in "
+            "CsvSource(..., options={'timestampformat': '%d/%m/%Y %H:%M'})."
         )
+
+    def _parses(self, column: str, formats: list[str]) -> bool:
+        parsed = f"year(try_strptime(value, {literal(formats)})) > 999"
+        return bool(formats) and self._holds(column, parsed)
