@@ -59,9 +59,9 @@ class Inspection:
             *roles.numbers,
         }:
             raise DataError(
-                f"{self._name} has none of the view's columns: its first is {next(iter(types))!r}. "
-                "If a title stands above the header, count its lines in CsvSource(..., "
-                "options={'skip': 2})."
+                f"{self._name} has none of the view's columns; its header reads "
+                f"{list(types)!r:.200}. Check the names and their capitals. For a title above the "
+                "header or another delimiter, pass CsvSource(..., options={'skip': 2}) or 'delim'."
             )
         numbers = [name for name in roles.numbers if name in types]
         declared = self._given.get("types") or {}
@@ -97,8 +97,9 @@ class Inspection:
 
     def _empty(self, column: str) -> str:
         """A column of numbers that DuckDB takes for text must have no values."""
-        if self._example(column) is not None:
-            example = self._example(column, "TRY_CAST(value AS DOUBLE) IS NULL")
+        if (first := self._example(column)) is not None:
+            odd = "NOT coalesce(isfinite(TRY_CAST(value AS DOUBLE)), false)"
+            example = self._example(column, odd) or first
             raise DataError(
                 f"column '{column}' of {self._name} is not all numbers: it has {example!r:.60}. "
                 "For text labels, give the Target positive= or classes=. Or tell CsvSource how "
