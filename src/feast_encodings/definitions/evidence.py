@@ -45,7 +45,7 @@ class Scope:
     horizon: Horizon = ALL_HISTORY
 
 
-class Provider(Protocol):
+class Query(Protocol):
     """The query that a formula becomes part of."""
 
     def state(self, scope: Scope, measure: Measure, decayed: bool) -> str: ...
@@ -57,17 +57,17 @@ class Provider(Protocol):
 class Evidence:
     """The visible labels of the reader's category. With `label_class`, 1 for it and else 0."""
 
-    provider: Provider
+    query: Query
     scope: Scope
     label_class: int | None = None
 
     def state(self, measure: Measure, *, decayed: bool = False) -> str:
         """A measure; null without labels. Weights have an arbitrary scale unless `decayed`."""
-        return self.provider.state(self.scope, measure.of_class(self.label_class), decayed)
+        return self.query.state(self.scope, measure.of_class(self.label_class), decayed)
 
     def once(self, sql: str) -> str:
         """A name for an expression that is used often. It is computed for every row."""
-        return self.provider.once(sql)
+        return self.query.once(sql)
 
     @property
     def overall(self) -> "Evidence":

@@ -24,6 +24,7 @@ class Measure:
     of_labels: str
     of_cells: str | None = None
     inputs: tuple["Measure", ...] = ()
+    #: Not in the repr, which names stored summaries.
     shortcut: Shortcut | None = field(default=None, repr=False)
 
     def of_class(self, index: int | None) -> "Measure":

@@ -14,7 +14,7 @@ from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.measures import Measure
 from feast_encodings.definitions.statistics.code import Code
 from feast_encodings.engine import lookup
-from feast_encodings.engine.arrays import Floats, Ints, contiguous, to_numpy
+from feast_encodings.engine.arrays import Floats, Ints, to_numpy
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.formulas import Formulas
 from feast_encodings.engine.labels import LABEL, WEIGHT, Labels
@@ -171,10 +171,10 @@ class Encoder:
             rows = self._rows(state, scope, readers)
             taken = pa.array(rows, mask=absent if (absent := rows == ABSENT).any() else None)
             for measure in formulas.needs[scope]:
-                column = contiguous(state[f"m{measures.index(measure)}"])
+                column = state[f"m{measures.index(measure)}"]
                 seen[formulas.column(scope, measure)] = column.take(taken)
             if "era" in state.column_names:
-                seen[formulas.column(scope, None)] = contiguous(state["era"]).take(taken)
+                seen[formulas.column(scope, None)] = state["era"].take(taken)
                 seen["cutoff"] = pa.array(readers.positions)
         values = self.database.query(formulas.query, seen=pa.table(seen))
         return dict(zip(formulas.names, map(to_numpy, values.columns), strict=True))

@@ -14,8 +14,6 @@ from feast_encodings.engine.visibility import NO_FOLD, AtCutoff, OtherFolds, Tim
 #: Up to here, one aggregate for each fold is faster than a window, which must sort.
 FEW_FOLDS = 12
 
-_EVERYTHING = "ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING"
-
 
 @dataclass(frozen=True)
 class StateQuery:
@@ -157,8 +155,7 @@ class StateQuery:
             WINDOW seen AS (PARTITION BY {self.partition} ORDER BY slot {frame})"""
 
     def _many_folds(self) -> dict[str, str]:
-        # DuckDB is quadratic in a quantile that excludes a row, and slow in a sum without a group.
-        frame = f"{_EVERYTHING} EXCLUDE {'CURRENT ROW' if self.rows == 'cells' else 'GROUP'}"
+        frame = _all_but_own(self.mergeable)
         return {
             "whole": f"SELECT code, {self.aggregates(self.rows)} FROM {self.rows} GROUP BY code",
             "state": f"{self._framed(frame)} UNION ALL {self._of_no_fold}",
@@ -171,9 +168,8 @@ class StateQuery:
                 of_all[f"all_{name}"] = measure.shortcut.of_all
                 values[name] = measure.shortcut.of_rest.format(all=f"all_{name}")
             else:
-                frame = "but_row" if measure.of_cells else "but_group"
-                values[name] = self._aggregate(measure, "weighed", f" OVER {frame}")
-        frame = f"PARTITION BY code ORDER BY slot {_EVERYTHING} EXCLUDE"
+                frame = f"PARTITION BY code ORDER BY slot {_all_but_own(bool(measure.of_cells))}"
+                values[name] = self._aggregate(measure, "weighed", f" OVER ({frame})")
         return {
             "whole": f"""
                 SELECT code, {self.aggregates("weighed")}, {select_list(of_all)}
@@ -181,7 +177,6 @@ class StateQuery:
             "state": f"""
                 SELECT code, slot, {select_list(values)}, native
                 FROM weighed JOIN whole USING (code)
-                WINDOW but_row AS ({frame} CURRENT ROW), but_group AS ({frame} GROUP)
                 UNION ALL {self._of_no_fold}""",
         }
 
@@ -204,3 +199,10 @@ class StateQuery:
             "outside": f"SELECT code,\n{outside}\nFROM {self.rows} GROUP BY code",
             "state": "\nUNION ALL\n".join(each),
         }
+
+
+def _all_but_own(mergeable: bool) -> str:
+    """A frame without the row's slot, in which what can be merged has one row. DuckDB is slow in a
+    sum that excludes a group, and quadratic in a quantile that excludes a row."""
+    own = "CURRENT ROW" if mergeable else "GROUP"
+    return f"ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING EXCLUDE {own}"

@@ -1,8 +1,8 @@
 """The three ways in which labels become visible to readers.
 
 A label falls in a numbered *slot*, and so does a reader. The reader's state is an aggregate of
-just the slots that it may see. Nothing is ever subtracted, so a hidden label cannot leave a trace,
-not even a rounding error.
+just the slots that it may see. No label's value is ever subtracted, so a hidden one cannot leave a
+trace, not even a rounding error.
 """
 
 import math

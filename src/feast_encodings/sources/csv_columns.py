@@ -53,11 +53,8 @@ class Inspection:
 
     def reading(self, roles: Roles) -> Reading:
         types, formats = self._sniff()
-        if roles.keys is not None and not types.keys() & {
-            *roles.keys,
-            *roles.times,
-            *roles.numbers,
-        }:
+        expected = {*(roles.keys or ()), *roles.times, *roles.numbers}
+        if roles.keys is not None and expected.isdisjoint(types):
             raise DataError(
                 f"{self._name} has none of the view's columns; its header reads "
                 f"{list(types)!r:.200}. Check the names and their capitals. For a title above the "
