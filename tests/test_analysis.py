@@ -142,6 +142,8 @@ def test_tune_finds_decay_and_prints_a_definition_that_works(repo):
     printed = ours("-c", repo.path, "tune", "risk")
     keys = eval(printed[printed.index("keys=") + 5 :])
     assert keys[0].statistics["rate"].half_life <= 4 * HOUR
+    as_json = ours("-c", repo.path, "tune", "risk", "--smoothing", 5, "--half-life", 1, "--json")
+    assert "Mean(half_life=timedelta(hours=1), smoothing=5.0)" in as_json["definition"]
     assert [f.name for f in repo.apply(keys=keys).features] == [
         "k_rate",
         "k_n",

@@ -24,7 +24,8 @@ def written(repo, rows, **options):
     repo.apply(**options)
     for end in (10, 40):
         repo.materialize(day(end))
-    ours("-c", repo.path, "report", "risk", "-o", page := repo.path / "report.html")
+    page = repo.path / "report.html"
+    assert ours("-c", repo.path, "report", "risk", "-o", page, "--json") == {"path": str(page)}
     return page
 
 
