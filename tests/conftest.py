@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from repos import Repo
+from sales import expected  # noqa: F401
 from servers import deployed, postgres, redis, s3  # noqa: F401
 
 settings.register_profile(

@@ -1,13 +1,8 @@
 """Every kind of source gives what one clean Parquet file gives."""
 
-import gzip
-import os
-import time
-from datetime import date, datetime, timedelta, timezone
-from uuid import UUID
+from datetime import datetime
 
 import duckdb
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,8 +11,6 @@ from feast import FileSource, PushSource
 from pyarrow import fs
 
 from feast_encodings import (
-    Count,
-    CsvSource,
     DataError,
     DefinitionError,
     DuckDBSource,
@@ -28,44 +21,8 @@ from feast_encodings import (
     RequestError,
     Target,
 )
-from repos import DAY, HOUR, START, Repo, assert_close, day
-
-RANDOM, N = np.random.default_rng(0), 40
-ROWS = pd.DataFrame(
-    {
-        "id": np.arange(N) + 2**53,
-        "zip": RANDOM.choice(["007", "7", "1e3", "é"], N),
-        "shop": RANDOM.integers(1, 4, N),
-        "vip": RANDOM.random(N) < 0.5,
-        "y": RANDOM.integers(0, 40, N) / 4,
-        "at": [(START + n * 13 * HOUR).replace(tzinfo=None) for n in range(N)],
-    }
-)
-NAMED = {"timestamp_field": "at"}
-
-
-def values(repo, source):
-    """Training values under both kinds of scheme, and served ones."""
-    common = {"source": source, "keys": ["zip", ("shop", "vip")], "statistics": {"m": Mean(2)}}
-    views = [
-        repo.view(name="timed", **common),
-        repo.view(name="fitted", scheme=KFold("id"), **common),
-    ]
-    repo.store.apply(views)
-    repo.materialize()
-    found = []
-    for view in views:
-        served = repo.online(ROWS[["zip", "shop", "vip"]].to_dict("list"), view)
-        trained = repo.offline(ROWS, view)
-        found += [value for f in view.features for value in (*trained[f.name], *served[f.name])]
-    return found
-
-
-@pytest.fixture(scope="module")
-def expected(tmp_path_factory):
-    repo = Repo(tmp_path_factory.mktemp("clean"))
-    ROWS.to_parquet(repo.path / "rows.parquet")
-    return values(repo, FileSource(path="rows.parquet", **NAMED))
+from repos import START, assert_close, day
+from sales import NAMED, ROWS, text, values
 
 
 def folder(path):
@@ -116,17 +73,6 @@ def query_of_files(path):
     return DuckDBSource(query="FROM 'day-*.parquet'", **NAMED)
 
 
-def text(name="rows.csv", edit=lambda text: text, options=None, **how):
-    def write(path):
-        content = edit(ROWS.to_csv(index=False, **how)).encode()
-        (path / name).write_bytes(gzip.compress(content) if name.endswith("gz") else content)
-        if options:
-            return CsvSource(path=name, options=options, **NAMED)
-        return FileSource(path=name, **NAMED)
-
-    return write
-
-
 SOURCES = {
     "folder": folder,
     "glob": globbed,
@@ -137,19 +83,6 @@ SOURCES = {
     "duckdb join": lambda path: database(path, query="FROM sales LEFT JOIN labels USING (id);"),
     "duckdb on files": query_of_files,
     "csv": text(),
-    "tsv.gz": text("rows [1].tsv.gz", sep="\t"),
-    "decimal commas": text(sep=";", decimal=",", options={"decimal_separator": ","}),
-    "bom and crlf": text(edit=lambda t: "\ufeff" + t, lineterminator="\r\n"),
-    "empty rows": text(edit=lambda t: t.replace("\n", "\n\n", 3) + ",,,,,\n,,,,,\n"),
-    "title": text(edit=lambda t: "Sales in 2020\n\n" + t),
-    "padded title": text(edit=lambda t: "Sales in 2020,,,,,\n,,,,,\n" + t, options={"skip": 2}),
-    "dots": text(date_format="%d.%m.%Y %H:%M:%S"),
-    "year first": text(date_format="%Y/%m/%d %H:%M:%S"),
-    "day first": text(date_format="%d/%m/%Y %H:%M:%S"),
-    "month first": text(date_format="%m-%d-%Y %I:%M:%S %p"),
-    "named months": text(
-        date_format="%b %d %Y %H:%M", options={"timestampformat": "%b %d %Y %H:%M"}
-    ),
 }
 
 
@@ -168,92 +101,6 @@ def test_sources_on_s3(repo, expected, s3, kind):
     source = FileSource(path=f"s3://{bucket}/{path}", s3_endpoint_override=endpoint, **NAMED)
     assert_close(values(repo, source), expected)
     assert repo.encodings.status("timed").source_changed is False
-
-
-def test_postgres_through_its_offline_store(tmp_path, expected, postgres):
-    import psycopg
-    from feast.infra.offline_stores.contrib.postgres_offline_store.postgres_source import (
-        PostgreSQLSource,
-    )
-
-    store = postgres()
-    repo = Repo(tmp_path, offline_store=store)
-    with psycopg.connect(
-        "host={host} port={port} user={user} dbname={database}".format(**store), autocommit=True
-    ) as db:
-        db.execute(
-            'CREATE TABLE sales (id int8, "Zip" text, shop int, vip bool, y numeric, at timestamp)'
-        )
-        db.cursor().executemany(
-            "INSERT INTO sales VALUES (%s, %s, %s, %s, %s, %s)",
-            ROWS.astype(object).to_numpy().tolist(),
-        )
-        db.execute(
-            f"ALTER TABLE sales ADD card uuid DEFAULT '{UUID(int=1)}', "
-            "ADD born date DEFAULT '1960-01-02'"
-        )
-        source = PostgreSQLSource(
-            name="sales", table="sales", field_mapping={"Zip": "zip"}, **NAMED
-        )
-        assert_close(values(repo, source), expected)
-
-        view = repo.apply(source=source, keys=[("card", "born")], statistics={"n": Count()})
-        for left in (40, 30):  # it has no fingerprint, so a change must still be seen
-            db.execute(f"DELETE FROM sales WHERE id >= {2**53 + left}")
-            repo.materialize()
-            assert repo.online({"card": [UUID(int=1)], "born": [date(1960, 1, 2)]}, view)[
-                "card_born_n"
-            ] == [left]
-        sql = "SELECT card, born, at + interval '1 year' AS event_timestamp FROM sales LIMIT 2"
-        job = repo.store.get_historical_features(sql, ["risk:card_born_n"])
-        assert list(job.to_df().card_born_n) == [30, 30]
-    assert b"test-password" not in (repo.path / "data/registry.db").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("k,y,at\na,1,01/02/2020\na,0,03/04/2020\n", "ambiguous.*timestampformat"),
-        ("k,y,at\na,1,1.2.2020 10:00:00\na,0,3.4.2020 10:00:00\n", "ambiguous.*timestampformat"),
-        ("k,y,at\na,1,13/02/2020\na,0,02/13/2020\n", "ambiguous.*timestampformat"),
-        ("k,y,at\na,1,13 Jan 2020\n", "unknown.*timestampformat"),
-        ("Sales,,\n,,\nk,y,at\na,1,2020-01-01\n", "reads ..Sales.*title.*skip"),
-        ("K,Y,AT\na,1,2020-01-01\n", "reads ..K.*capitals"),
-        ("k;y;at\na;1,5;2020-01-01\na;7;2020-01-02\n", "'1,5'.*decimal_separator"),
-        ("k,y,at\na,1,20-01-13\na,0,20-01-14\n", "ambiguous.*timestampformat"),
-        ("k,y,at\na,1,2020-01-01\na,NA,2020-01-02\n", "'y'.*not all numbers.*nullstr"),
-        (
-            'k,y,at\na,"1,234",2020-01-01\na,"1,5",2020-01-02\n',
-            "not all numbers.*decimal_separator",
-        ),
-        ("k;y;at\na;1,234;2020-01-01\na;7;2020-01-02\n", "not all numbers.*decimal_separator"),
-        ("k,y,at\n\xe9,1,2020-01-01\n", "cannot be read as CSV.*encoding"),
-    ],
-)
-def test_csv_that_needs_an_option_says_which(repo, content, message):
-    (repo.path / "rows.csv").write_bytes(content.encode("latin-1"))
-    with pytest.raises(DataError, match=f"(?s)'risk'.*{message}"):
-        repo.apply(source=FileSource(path="rows.csv", **NAMED))
-
-
-def test_csv_keys_are_never_retyped(repo):
-    columns = {
-        "a": ["007", "7"],
-        "b": ["1.10", "1.1"],
-        "c": ["NO", "no"],
-        "d": [str(2**70), str(2**70 + 1)],
-        "e": ["7.0", ""],
-    }
-    pd.DataFrame({**columns, "y": 1, "at": "01/02/2020"}).to_csv(
-        repo.path / "rows.csv", index=False
-    )
-    source = CsvSource(path="rows.csv", options={"dateformat": "%d/%m/%Y"}, **NAMED)
-    view = repo.apply(source=source, keys=list(columns), statistics={"n": Count()})
-    rows = pd.DataFrame(columns | {"e": [7, None]})
-    for when, count in ((day(31), 0), (day(32), 1)):
-        assert set(
-            repo.offline(rows.assign(event_timestamp=when), view).filter(like="_n").stack()
-        ) == {count}
 
 
 def test_sources_that_cannot_be_read(repo):
@@ -300,42 +147,6 @@ def test_names_and_values_never_become_sql(repo, kind):
     repo.materialize()
     assert repo.online({odd[0]: [value, "b"]}, view)['a "b" c_from'] == [1, 0]
     assert len(repo.offline(frame, view)) == 2
-
-
-EARLY = datetime(1965, 3, 2)
-
-
-@pytest.mark.parametrize("zone", ["UTC", "Pacific/Auckland"])
-@pytest.mark.parametrize(
-    "times",
-    [
-        *(
-            pa.array([EARLY - timedelta(seconds=1), EARLY], pa.timestamp(unit))
-            for unit in ("s", "ms", "us", "ns")
-        ),
-        pa.array([EARLY - HOUR, EARLY], pa.timestamp("us", "Asia/Kolkata")),
-        pa.array([EARLY.date() - DAY, EARLY.date()]),
-        pa.array(["1965-03-01T23:59:59.999999999", "1965-03-02"]),
-        pa.array(["1965-03-02 04:59:59+05:00", "1965-03-02T00:00:00Z"]),
-    ],
-)
-def test_times_of_any_type_in_any_machine_zone(repo, monkeypatch, zone, times):
-    repo.write({"k": ["a"] * 2, "y": [1, 1], "event_timestamp": times})
-    with monkeypatch.context() as patch:
-        patch.setitem(os.environ, "TZ", zone)
-        time.tzset()
-        view = repo.apply(statistics={"n": Count()})
-        repo.materialize(EARLY + HOUR)
-        assert repo.online({"k": ["a"]}, view)["k_n"] == [1]
-        assert list(repo.offline({"k": "a", "event_timestamp": times.to_pandas()}, view).k_n) == [
-            0,
-            1,
-        ]
-        mixed = [EARLY.replace(tzinfo=timezone(HOUR)), EARLY, pd.Timestamp(EARLY + DAY, tz="UTC")]
-        assert list(
-            repo.offline({"k": "a", "event_timestamp": pd.Series(mixed, dtype=object)}, view).k_n
-        ) == [0, 1, 2]
-    time.tzset()
 
 
 def test_a_build_reports_what_it_skipped(repo):
