@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import yaml
 from click.testing import CliRunner
 from feast import FeatureStore, FeatureView, FileSource
@@ -135,6 +136,9 @@ def short_of_memory():
         patch("feast_encodings.plugin.streaming._ROWS_IN_BATCH", 5),
     ):
         yield
+
+
+either_memory = pytest.mark.parametrize("memory", [nullcontext, short_of_memory])
 
 
 def ours(*args, code=0):

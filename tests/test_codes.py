@@ -2,9 +2,10 @@
 
 import pandas as pd
 import pytest
+from feast import FileSource
 
 from feast_encodings import Code, DataError, DefinitionError, Expanding, KFold, LeaveOneOut, Ordered
-from repos import DAY, day
+from repos import DAY, day, either_memory
 
 ROWS = {"k": ["c", "a", "c", None, "b"], "j": [1, 2, 2, 1, 1], "y": [1, 0, 0, 1, 1]}
 ASKED = ["c", "a", None, "b", "new"]
@@ -112,3 +113,25 @@ def test_wrong_codes(repo):
     repo.write(ROWS)
     with pytest.raises(DefinitionError, match="'a'.*can never match 'j'"):
         repo.apply(keys=["j"], statistics={"c": Code("one_hot", categories=["a"])})
+
+
+@either_memory
+@pytest.mark.parametrize("keys", [["8", "7"], ["8.0", "7.0"], ["0.5", "1.25"], ["True", "False"]])
+def test_numbers_stay_when_a_csv_key_changes_type(repo, keys, memory):
+    source = FileSource(path="events.csv", timestamp_field="event_timestamp")
+
+    def numbers(values):
+        times = [day(n) for n in range(len(values))]
+        rows = pd.DataFrame({"k": values, "y": 1, "event_timestamp": times})
+        rows.to_csv(repo.path / "events.csv", index=False)
+        view = repo.apply(source=source, statistics={"c": Code("ordinal")})
+        with memory():
+            trained = repo.offline({"k": values, "event_timestamp": day(9)}, view).k_c
+            repo.materialize()
+        assert repo.online({"k": values}, view)["k_c"] == list(trained)
+        return list(trained)
+
+    assert numbers(keys) == [1, 2]
+    assert numbers(["other", *keys[::-1]]) == [3, 2, 1]
+    assert numbers(keys[::-1]) == [2, 1]
+    assert numbers([f"0{keys[0]}", "other", *keys]) == [4, 3, 1, 2]

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from feast.protos.feast.types.Value_pb2 import Value
 
-from feast_encodings import Count, RequestError
-from repos import day
+from feast_encodings import Count, DataError, LeaveOneOut, RequestError
+from repos import day, either_memory
 
-NAN, BIG = float("nan"), 2**53 + 1
+NAN, BIG, WIDE = float("nan"), 2**53 + 1, 10**20 - 5
 ID = UUID("12345678-1234-5678-1234-56781234abcd")
 NOON = datetime(2020, 5, 6, 12, tzinfo=UTC)
 
@@ -77,6 +78,12 @@ def assert_finds(repo, view, columns, expected):
         ([b"\xff\x00", b"a"], [b"\xff\x00", "a", b"b"], [1, 2, 0]),
         (pa.array([Decimal(BIG)], pa.decimal128(20, 0)), [BIG, Decimal(BIG), BIG - 1], [1, 1, 0]),
         (
+            pa.array([WIDE, WIDE + 1, -7], pa.decimal128(38, 0)),
+            [WIDE, str(WIDE + 1), Decimal(WIDE + 1), WIDE + 2, -7.0],
+            [1, 2, 2, 0, 3],
+        ),
+        (["(0, 10]"], [pd.Interval(0, 10), pd.Interval(0.0, 10.0), pd.Interval(0, 9)], [1, 1, 0]),
+        (
             pa.array([Decimal("1.10")], pa.decimal128(5, 2)),
             [1.1, Decimal("1.1"), "1.10"],
             [1, 1, 1],
@@ -88,6 +95,7 @@ def assert_finds(repo, view, columns, expected):
 def test_values_of_any_type(repo, source, asked, expected):
     view = served(repo, source)
     assert_finds(repo, view, {"k": pd.Series(asked, dtype=object)}, expected)
+    assert_finds(repo, view, {"k": pd.Series(asked[::-1], dtype=object)}, expected[::-1])
     for value, count in zip(asked, expected, strict=True):  # and in the dtype that pandas infers
         frame = pd.DataFrame({"k": [value], "event_timestamp": day(400)})
         assert repo.offline(frame, view).k_n[0] == count, value
@@ -119,7 +127,12 @@ def test_crosses_cannot_collide(repo):
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [([7], "never match"), ({"a": 1}, "never match"), (float(BIG), "too large")],
+    [
+        ([7], "never match"),
+        ({"a": 1}, "never match"),
+        (float(BIG), "too large"),
+        (np.float32(2**24), "float32 too large"),
+    ],
 )
 def test_a_key_that_cannot_match_is_an_error_and_not_a_prior(repo, value, message):
     view = served(repo, [7])
@@ -137,3 +150,45 @@ def test_a_key_with_very_many_categories(repo):
     view = repo.apply(statistics={"n": Count()})
     repo.materialize(day(500))
     assert_finds(repo, view, {"k": keys[::500].to_pandas()}, counts[codes[::500]].tolist())
+
+
+@either_memory
+def test_twenty_digit_ids_under_a_fitted_scheme(repo, memory):
+    ids = pa.array([WIDE + n for n in range(9)], pa.decimal128(21, 0))
+    rows = repo.write({"id": ids, "k": ids.take([0, 0, 0, 1, 1, 2, 2, 2, 2]), "y": [1] * 9})
+    with memory():
+        view = repo.apply(scheme=LeaveOneOut("id"), statistics={"n": Count()})
+        repo.materialize()
+        assert list(repo.offline(rows, view).k_n) == [2, 2, 2, 1, 1, 3, 3, 3, 3]
+
+
+def test_decimals_with_a_scale_are_not_rounded_into_one_category(repo):
+    ids = pa.array([BIG, BIG - 1], pa.decimal128(38, 9))
+    view = served(repo, [BIG, BIG - 1])
+    assert_finds(repo, view, {"k": ids.to_pandas(types_mapper=pd.ArrowDtype)}, [1, 2])
+    with pytest.raises(DataError, match="'k'.*as text.*more digits than a float"):
+        served(repo, ids)
+
+
+def test_a_category_that_no_row_has_changes_nothing(repo):
+    view = served(repo, [7, None])
+    column = pd.Categorical([7, None, "x"], pd.Index([float(BIG), "x", 7], dtype=object))
+    assert_finds(repo, view, {"k": column}, [1, 2, 0])
+
+
+def test_protos_may_stand_beside_plain_values(repo):
+    view = served(repo, [7, 8])
+    for asked in ([Value(int64_val=7), 8], [7, Value(int64_val=8)]):
+        assert repo.online({"k": asked}, view)["k_n"] == [1, 2]
+
+
+def test_mixed_objects_come_back_whole_as_arrow(repo):
+    served(repo, [7])
+    rows = {"k": [7, "x"], "due": [NOON.date(), NOON], "big": [WIDE, 1], "event_timestamp": NOON}
+    found = repo.store.get_historical_features(pd.DataFrame(rows), ["risk:k_n"]).to_arrow()
+    assert found.select(["k", "due", "big", "k_n"]).to_pylist()[1] == {
+        "k": "x",
+        "due": NOON,
+        "big": 1,
+        "k_n": 0,
+    }

@@ -7,6 +7,8 @@ from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from feast import Entity, FeatureView, Field, ValueType
 from feast.data_format import DeltaFormat
@@ -29,6 +31,7 @@ from feast_encodings import (
     Max,
     Mean,
     Median,
+    Membership,
     Min,
     Ordered,
     Quantile,
@@ -49,7 +52,7 @@ SETTINGS = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.shuffle.partitions": "2",
-    "spark.sql.session.timeZone": "Asia/Kolkata",
+    "spark.sql.session.timeZone": "America/Los_Angeles",
     # For a few rows, planning and compiling take far longer than running.
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.codegen.wholeStage": "false",
@@ -269,6 +272,37 @@ def test_the_command_reads_entity_files_on_the_executors(spark, tmp_path):
     assert_close(pd.read_parquet(tmp_path / "out").a_mean, found.a_mean)
     rows.assign(event_timestamp=rows.event_timestamp + pd.Timedelta(1)).to_parquet(entities)
     assert "Round times to microseconds" in ours(*command, "--overwrite", code=2)
+
+
+def test_naive_times_are_utc_in_a_session_of_any_zone(spark, tmp_path):
+    repo = on_spark(tmp_path)
+    view = repo.apply(keys=["a"], target=Target("flag", delay=MINUTE), scheme=Expanding(MINUTE))
+    frame = frame_of(READERS)
+    naive = pa.table(frame.assign(event_timestamp=frame.event_timestamp.dt.tz_localize(None)))
+    expected = oracle.encode(view.encoding, ROWS, READERS, None)["a_mean"]
+    assert spark.conf.get("spark.sql.session.timeZone") == "America/Los_Angeles"
+    for rows in (naive, pl.from_arrow(naive)):
+        found = repo.store.get_historical_features(rows, ["risk:a_mean"]).to_spark_df().toArrow()
+        assert_close(found["a_mean"].to_pylist(), expected)
+        assert found["event_timestamp"].to_pylist() == list(frame.event_timestamp)
+
+
+def test_row_ids_are_checked_and_counted(spark, tmp_path):
+    repo, rows = on_spark(tmp_path), frame_of(READERS)
+    repo.apply(keys=[("a", "b")], target=Target("flag"), scheme=KFold("uid"))
+    repo.encodings.promote("risk", repo.encodings.build("risk", engine="duckdb"))
+
+    def membership(rows):
+        job = repo.store.get_historical_features(rows, ["risk:a_b_mean"])
+        job.to_spark_df()
+        return job.membership["risk"]
+
+    labelled = sum(row["flag"] is not None for row in ROWS)
+    assert membership(rows) == Membership(labelled, len(rows) - labelled)
+    with pytest.raises(RequestError, match="other keys"):
+        membership(rows.assign(uid=rows.uid[::-1].to_numpy()))
+    with pytest.raises(RequestError, match="another form"):
+        membership(rows.assign(uid=rows.uid.str.upper()))
 
 
 @pytest.mark.parametrize(

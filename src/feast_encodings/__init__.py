@@ -37,6 +37,7 @@ __all__ = [  # noqa: F405
     "Max",
     "Mean",
     "Median",
+    "Membership",
     "Min",
     "Ordered",
     "Quantile",

@@ -1,7 +1,8 @@
 """The same encodings as a scikit-learn transformer, on frames in memory and without Feast."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -14,18 +15,21 @@ from feast_encodings.definitions.clock import LAST_INSTANT
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Scheme
 from feast_encodings.definitions.statistics.base import Statistic
-from feast_encodings.engine.arrays import Floats
+from feast_encodings.engine.arrays import Column, Floats, Ints
 from feast_encodings.engine.database import shared_database
 from feast_encodings.engine.final import final_values
+from feast_encodings.engine.frames import as_arrow
 from feast_encodings.engine.history import Final, History
 from feast_encodings.engine.intake import Intake, check_positive, check_row_ids
-from feast_encodings.engine.matching import as_arrow
+from feast_encodings.engine.labels import Labels
+from feast_encodings.engine.membership import RollCall
 from feast_encodings.engine.parallel import in_parallel
-from feast_encodings.engine.rows import TableRows
+from feast_encodings.engine.rows import TableRows, required_times
+from feast_encodings.engine.targets import weights
 from feast_encodings.engine.vocabulary import vocabularies
-from feast_encodings.errors import DataError
+from feast_encodings.errors import DataError, RequestError
 
-_POSITION, _LABEL, _NO_TIME = "__row", "__y", "__at"
+_POSITION, _LABEL, _WEIGHT, _NO_TIME = "__row", "__y", "__sample_weight", "__at"
 
 
 class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -36,7 +40,8 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     names, and `timestamp_field`, which `Expanding` needs.
 
     `fit_transform` gives training values. `transform` gives served ones, except to rows whose
-    `row_id` was trained on; under `Expanding`, each row sees the labels from before its time.
+    `row_id` was trained on; under `Expanding`, each row sees the labels from before its time. It
+    needs only the keys, and that time. `sample_weight` says how many times a row counts.
 
     >>> X = pd.DataFrame({"shop": ["a", "a", "b", "b"]})
     >>> encoder = TargetEncoder(statistics={"rate": Mean(smoothing=2)}).fit(X, [1, 1, 1, 0])
@@ -45,6 +50,9 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     0      0.875
     1      0.750
     """
+
+    # Under metadata routing, weights would otherwise have to be asked for.
+    __metadata_request__fit: ClassVar = {"sample_weight": True}
 
     def __init__(
         self,
@@ -58,20 +66,23 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.keys, self.statistics, self.scheme = keys, statistics, scheme
         self.target, self.timestamp_field = target, timestamp_field
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._fit(X, y)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._fit(X, y, sample_weight)
         return self
 
-    def fit_transform(self, X: Any, y: Any) -> Floats:
-        rows = self._fit(X, y)
-        return self._matrix(self._history.encode(rows, self.encoding_.features))
+    def fit_transform(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
+        rows, labels = self._fit(X, y, sample_weight)
+        return self._matrix(self._history(labels).encode(rows, self.encoding_.features))
 
     def transform(self, X: Any) -> Floats:
         check_is_fitted(self)
-        encoding, history = self.encoding_, self._history
-        rows = TableRows(self._table(X, reset=False), self._event_time)
-        by_row = isinstance(encoding.scheme, Expanding) or self.scheme is not None
-        return self._matrix((history.encode if by_row else history.served)(rows, encoding.features))
+        scheme, features = self.encoding_.scheme, self.encoding_.features
+        rows, history = self._frame(X, reset=False), self._history(self._labels)
+        if isinstance(scheme, Expanding):
+            return self._matrix(history.encode(rows, features))
+        if scheme.row_id in rows.names:
+            return self._matrix(history.encode(rows, features, RollCall(scheme.row_id)))
+        return self._matrix(history.served(rows, features))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
@@ -100,71 +111,133 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             "event_timestamp" if isinstance(self.scheme, Expanding) else _NO_TIME
         )
 
-    @property
-    def _history(self) -> History:
+    def _history(self, labels: Labels) -> History:
         final = Final(LAST_INSTANT, self._values.__getitem__)
         return History(
-            self.encoding_,
-            self._labels.kinds,
-            lambda: self._labels,
-            shared_database(),
-            self._numbered,
-            final,
+            self.encoding_, labels.kinds, lambda: labels, shared_database(), self._numbered, final
         )
 
-    def _encoding(self, columns: Sequence[str]) -> Encoding:
+    def _encoding(self, columns: Sequence[str], *, weighted: bool = False) -> Encoding:
         scheme, target = self.scheme or KFold(_POSITION), self.target or Target(_LABEL)
         taken = {*scheme.columns, *target.columns, self._event_time} - {
             getattr(scheme, "group", None)
         }
+        if weighted:
+            target = target.model_copy(update={"weight": _WEIGHT})
         keys = [name for name in columns if name not in taken] if self.keys is None else self.keys
         statistics = {"mean": Mean()} if self.statistics is None else self.statistics
         return Encoding.model_validate(
             {"keys": keys, "target": target, "scheme": scheme, "statistics": statistics}
         )
 
-    def _fit(self, X: Any, y: Any) -> TableRows:
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[TableRows, Labels]:
         if y is None:
             raise DataError("TargetEncoder requires y to be passed, but the target y is None.")
-        table = self._table(X, reset=True)
-        encoding, count = self._encoding(table.column_names), table.num_rows
-        labels = as_arrow(y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, dtype=None)))
-        if len(labels) != count:
-            raise DataError(
-                f"X has {count:,} rows and y has {len(labels):,}. Pass a label for each."
-            )
-        extra = {
-            encoding.target.column: labels,
-            _POSITION: pa.arange(0, count),
-            _NO_TIME: np.zeros(count, "M8[ns]"),
-        }
-        table = pa.table(dict(zip(table.column_names, table.columns, strict=True)) | extra)
-        database = shared_database()
-        self._labels = Intake(encoding, self._event_time, table.schema, database).labels(table)
-        check_positive(encoding.target, [self._labels.tally.others])
-        check_row_ids(self._labels, encoding.scheme)
-        numbered = vocabularies(encoding.features, self._labels, {})
+        frame, database = self._frame(X, reset=True), shared_database()
+        encoding = self._encoding(frame.names, weighted=sample_weight is not None)
+        table = self._source(frame, encoding, y, sample_weight)
+        labels = Intake(encoding, self._event_time, table.schema, database).labels(table)
+        check_positive(encoding.target, [labels.tally.others])
+        check_row_ids(labels, encoding.scheme)
+        numbered = vocabularies(encoding.features, labels, {})
         tables, self.information_value_ = final_values(
-            encoding, self._labels, LAST_INSTANT, database, numbered
+            encoding, labels, LAST_INSTANT, database, numbered
         )
         self._values = {each.columns: each for each in tables}
         self._numbered = {key: each.table for key, each in numbered.items()}
+        # With positions for ids, `transform` never meets a training row, and so needs no label.
+        self._labels = replace(labels) if self.scheme else Labels.empty(labels.kinds, labels.target)
         self.encoding_ = encoding
-        return TableRows(table, self._event_time)
+        return TableRows(table, self._event_time), labels
 
-    def _table(self, X: Any, *, reset: bool) -> pa.Table:
+    def _source(self, frame: "_Frame", encoding: Encoding, y: Any, sample_weight: Any) -> pa.Table:
+        """The columns that the definition reads, and no others."""
+        target, weight = encoding.target, self.target and self.target.weight
+        used = {*encoding.columns, self._event_time, weight} - {target.column}
+        names = [name for name in frame.names if name in used]
+
+        def convert(name: str) -> pa.Array:
+            column = frame.column(name, "")
+            return as_arrow(column) if isinstance(column, pd.Series) else column
+
+        columns = dict(zip(names, in_parallel(convert, names), strict=True))
+        columns[target.column] = _one_for_each(frame.count, "y", y)
+        columns[_POSITION] = pa.arange(0, frame.count)
+        columns[_NO_TIME] = pa.array(np.zeros(frame.count, "M8[ns]"))
+        if sample_weight is not None:
+            given = pa.table(
+                columns
+                | {"sample_weight": _one_for_each(frame.count, "sample_weight", sample_weight)}
+            )
+            weighed = weights(given, "sample_weight", "the argument")
+            if not weighed.any():
+                raise DataError("every sample_weight is zero. Give some row a weight.")
+            if weight:
+                frame.column(weight, "the target's weight")
+                weighed = weighed * weights(given, weight, "weight")
+            columns[_WEIGHT] = pa.array(weighed)
+        # So that a misspelt name can be told from the columns that there are.
+        unread = {name: pa.nulls(frame.count) for name in frame.names}
+        return pa.table(unread | columns)
+
+    def _frame(self, X: Any, *, reset: bool) -> "_Frame":
         is_frame = isinstance(X, pd.DataFrame) or hasattr(X, "__arrow_c_stream__")
         if not is_frame:
-            X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
+            X = check_array(_as_given(X), dtype=None, ensure_all_finite=False, estimator=self)
+        elif not hasattr(X, "get_column") and not isinstance(X, pd.DataFrame):
+            X = pa.table(X)
+        own = X.column_names if isinstance(X, pa.Table) else list(getattr(X, "columns", [None]))
+        is_named = all(isinstance(name, str) for name in own)
+        if not reset and is_named and hasattr(self, "feature_names_in_"):
+            return _Frame(X, own, self._event_time)
         validate_data(self, X, reset=reset, skip_check_array=True)
-        names = list(
-            getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
-        )
-        if is_frame and not isinstance(X, pd.DataFrame):
-            return pa.table(X).rename_columns(names)
-        return pa.table(
-            in_parallel(as_arrow, [column for _, column in pd.DataFrame(X).items()]), names
-        )
+        names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(self.n_features_in_)])
+        return _Frame(X, list(names), self._event_time)
 
     def _matrix(self, values: Mapping[str, Floats]) -> Floats:
         return np.array([values[feature.name] for feature in self.encoding_.features]).T
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """X, of which a column is converted only when it is asked for."""
+
+    X: Any
+    names: list[str]
+    time: str
+
+    @property
+    def count(self) -> int:
+        return len(self.X)
+
+    def column(self, name: str, role: str) -> Column:
+        if name not in self.names:
+            raise RequestError(f"X has no column '{name}', which is {role}. Add it.")
+        X, position = self.X, self.names.index(name)
+        if isinstance(X, np.ndarray):
+            return pd.Series(X[:, position], dtype=object if X.dtype == object else None, name=name)
+        if isinstance(X, pd.DataFrame):
+            return X.iloc[:, position]
+        if isinstance(X, pa.Table):
+            return X[position]
+        series = X.to_series(position)
+        if str(series.dtype) in ("Int128", "UInt128", "Object"):  # Polars' own, which Arrow lacks
+            return pd.Series(series.to_list(), dtype=object, name=name)
+        return pa.chunked_array(series)
+
+    def times(self) -> Ints:
+        return required_times(self.time, self.column(self.time, "each row's time"))
+
+
+def _as_given(values: Any) -> Any:
+    """NumPy would give all of a list one type: NaN would become "nan", and a long id a float."""
+    return np.array(values, object) if isinstance(values, list | tuple) else values
+
+
+def _one_for_each(count: int, name: str, values: Any) -> pa.Array:
+    if not isinstance(values, pd.Series):
+        values = column_or_1d(_as_given(values), dtype=None)
+        values = pd.Series(values, dtype=object if values.dtype == object else None, name=name)
+    if len(values) != count:
+        raise DataError(f"X has {count:,} rows and {name} has {len(values):,}. Pass one for each.")
+    return as_arrow(values)

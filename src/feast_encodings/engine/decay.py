@@ -12,7 +12,7 @@ from datetime import timedelta
 
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import number
-from feast_encodings.engine.sql import Dialect
+from feast_encodings.engine.sql import Dialect, stacked
 
 HALF_LIVES_IN_ERA = 768
 _CENTRE = HALF_LIVES_IN_ERA // 2
@@ -34,13 +34,12 @@ class Decay:
         """The labels with their `era` and `growth`; copies into the next era are not `native`."""
         era = f"({_ELAPSED} {dialect.whole_division} {self._era})"
         offset = f"{_ELAPSED} % {self._era}"
-        return f"""
-            SELECT *, {era} AS era, {self._growth(offset)} AS growth, true AS native
-            FROM {labels}
-            UNION ALL
-            SELECT *, {era} + 1, {self._growth(f"{offset} - {self._era}")}, false
-            FROM {labels} WHERE {offset} >= {self._era - self._era // 6}
-        """
+        return stacked(
+            f"SELECT *, {era} AS era, {self._growth(offset)} AS growth, true AS native "
+            f"FROM {labels}",
+            f"SELECT *, {era} + 1, {self._growth(f'{offset} - {self._era}')}, false "
+            f"FROM {labels} WHERE {offset} >= {self._era - self._era // 6}",
+        )
 
     def _growth(self, offset: str) -> str:
         return f"pow(2e0, {self._half_lives(offset)} - {_CENTRE})"

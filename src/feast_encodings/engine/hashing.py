@@ -15,6 +15,8 @@ Hashes = NDArray[np.uint64]
 def identities(column: pa.ChunkedArray, database: Database) -> Hashes:
     """64 bits for each value: a whole number, even as text, is itself; other text is its MD5."""
     values = decoded(column)
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.large_string())
     if values.type in (pa.large_string(), pa.large_binary()):
         sql = "coalesce(md5_number_upper(value), 0)"
         if values.type == pa.large_string():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -22,10 +23,19 @@ from feast_encodings.engine.hashing import identities
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import Labels
 from feast_encodings.engine.matching import ABSENT, Wanted
+from feast_encodings.engine.membership import (
+    Membership,
+    RollCall,
+    lookalikes,
+    numbered,
+    spread,
+    tokens_at,
+)
 from feast_encodings.engine.parallel import in_parallel, together
 from feast_encodings.engine.placement import noise, placements
 from feast_encodings.engine.readers import Readers
 from feast_encodings.engine.rows import Rows
+from feast_encodings.engine.tokens import wanted_tokens
 from feast_encodings.engine.visibility import Timeline
 from feast_encodings.engine.vocabulary import vocabularies
 
@@ -53,13 +63,16 @@ class History:
     frozen: bool = False
     keeps_state: bool = False
 
-    def encode(self, rows: Rows, features: list[Feature]) -> Values:
+    def encode(
+        self, rows: Rows, features: list[Feature], roll_call: RollCall | None = None
+    ) -> Values:
+        """Without a `roll_call`, row ids are taken on trust."""
         scheme = self.encoding.scheme
         ids = {} if isinstance(scheme, Expanding) else {scheme.row_id: "row_id"}
         wanted, labels = together(lambda: self._wanted(rows, features, ids), self.load_labels)
         if isinstance(scheme, Expanding):
             return self._by_time(scheme, labels, features, wanted, rows.times())
-        return self._by_row_id(scheme, labels, features, wanted)
+        return self._by_row_id(scheme, labels, features, wanted, roll_call)
 
     def served(self, rows: Rows, features: list[Feature]) -> Values:
         """The final values, whatever a row's time or id."""
@@ -90,23 +103,30 @@ class History:
             is_final = ticks >= last if self.frozen else ticks == last
 
         def compute() -> Values:
-            numbered = vocabularies(features, labels, self.vocabularies)
+            ordinals = vocabularies(features, labels, self.vocabularies)
             kept = labels.states if self.keeps_state else None
             encoder = Encoder(
-                labels, labels.times, Timeline(scheme.step), self.database, numbered, kept
+                labels, labels.times, Timeline(scheme.step), self.database, ordinals, kept
             )
             return self._one_pass(encoder, features, wanted, ticks)
 
         return self._final_where(is_final, compute, features, wanted)
 
     def _by_row_id(
-        self, scheme: Fitted, labels: Labels, features: list[Feature], wanted: Mapping[str, Wanted]
+        self,
+        scheme: Fitted,
+        labels: Labels,
+        features: list[Feature],
+        wanted: Mapping[str, Wanted],
+        roll_call: RollCall | None,
     ) -> Values:
         labels = labels.before(self.final.cutoff) if self.final else labels
         members = wanted[scheme.row_id].among(decoded(labels.table[scheme.row_id]))
         # A code uses no label, so training rows get the version's too.
         codes = [feature for feature in features if isinstance(feature.statistic, Code)]
         fitted = [feature for feature in features if feature not in codes]
+        if roll_call:
+            _call_the_roll(roll_call, list(terms_of(fitted)), labels, wanted, members)
 
         def compute() -> Values:
             values = average(
@@ -159,6 +179,25 @@ class History:
 
         found = {name: v for values in in_parallel(look_up, terms) for name, v in values.items()}
         return assemble(features, found, self.kinds, lambda columns: spelled(columns, wanted))
+
+
+def _call_the_roll(
+    roll_call: RollCall,
+    keys: list[Columns],
+    labels: Labels,
+    wanted: Mapping[str, Wanted],
+    members: Ints,
+) -> None:
+    columns, is_member = roll_call.compared(keys), members != ABSENT
+
+    def asked(rows: Ints) -> pa.Table:
+        return numbered([wanted_tokens([wanted[c].only(rows) for c in key]) for key in columns])
+
+    inside, outside = np.flatnonzero(is_member), np.flatnonzero(~is_member)
+    roll_call.found, some = Membership(len(inside), len(outside)), spread(inside)
+    roll_call.check_members(asked(some), tokens_at(labels, columns, members[some]))
+    if labels.kinds[roll_call.row_id] is Kind.TEXT:
+        roll_call.check_strangers(asked(spread(outside)), partial(lookalikes, labels, columns))
 
 
 def ticks_of(times: Ints, scheme: Expanding) -> Ints:

@@ -1,8 +1,9 @@
 """When two values are the same category. The source column's kind decides, on every path."""
 
 import math
+import re
 from collections.abc import Callable
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, Final
@@ -11,20 +12,23 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from feast_encodings.definitions.clock import as_utc
 from feast_encodings.engine.arrays import is_text
 from feast_encodings.errors import DefinitionError, RequestError
 
 NO_MATCH: Final = object()
-EXACT_FLOATS: Final = 2**53
-_SCALARS = (str, int, float, bytes, Decimal, date, UUID)
+#: No integer key reaches this.
+WIDEST: Final = 10**38
+_SCALARS = (str, int, float, bytes, Decimal, date, UUID, time, timedelta, pd.Interval, pd.Period)
 
 
 class Kind(StrEnum):
     TEXT = "text"
     INTEGER = "integer"
     UNSIGNED = "unsigned"
+    WIDE_INTEGER = "wide integer"
     FLOAT = "float"
     FLOAT32 = "float32"
     BOOLEAN = "boolean"
@@ -55,7 +59,11 @@ class Kind(StrEnum):
             return value
         if isinstance(value, np.datetime64):
             value = pd.Timestamp(value)
+        elif isinstance(value, np.timedelta64):
+            value = pd.Timedelta(value)
         elif isinstance(value, np.generic):
+            if isinstance(value, np.float32) and self is not Kind.FLOAT32:
+                refuse_rounded_ids(np.array([value]))
             value = value.item()
         if value is None or value is pd.NA or value is pd.NaT:
             return None
@@ -74,11 +82,15 @@ class Kind(StrEnum):
             return NO_MATCH
 
 
-def rounded_id(value: float) -> RequestError:
-    return RequestError(
-        f"{value!r} is a float too large to hold an integer exactly, so it may stand for another "
-        "key. Keep the column as integers (pandas' Int64 allows nulls) or as text."
-    )
+def refuse_rounded_ids(floats: NDArray[Any]) -> None:
+    """From 2^53 on, or 2^24 in a float32, several integers share one float."""
+    size = np.abs(floats)
+    if (rounded := (size >= 2.0 ** (np.finfo(floats.dtype).nmant + 1)) & (size < WIDEST)).any():
+        raise RequestError(
+            f"{float(floats[rounded][0])!r} is a {floats.dtype} too large to hold an integer "
+            "exactly, so it may stand for another key. Keep the column as integers (pandas' Int64 "
+            "allows nulls) or as text."
+        )
 
 
 def _whole(value: Any) -> int:
@@ -86,8 +98,8 @@ def _whole(value: Any) -> int:
         value = Decimal(value)
         if value.adjusted() > 40:
             raise OverflowError
-    if isinstance(value, float) and EXACT_FLOATS <= abs(value) <= 2**64:
-        raise rounded_id(value)
+    if isinstance(value, float) and abs(value) >= 2**53:
+        refuse_rounded_ids(np.array([value]))
     if isinstance(value, UUID) or int(value) != value:
         raise ValueError
     return int(value)
@@ -108,6 +120,12 @@ def _text(value: Any) -> str:
         return str(_whole(value))
     if isinstance(value, bytes):
         return value.decode()
+    if isinstance(value, timedelta):
+        return str(pd.Timedelta(value))
+    if isinstance(value, pd.Interval):  # beside a null, pandas turns the ends of a bin into floats
+        opening, closing = "[("[value.open_left], "])"[value.open_right]
+        ends = (re.sub(r"\.0$", "", str(end)) for end in (value.left, value.right))
+        return f"{opening}{', '.join(ends)}{closing}"
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
@@ -153,6 +171,7 @@ _RULES: dict[Kind, tuple[pa.DataType, Callable[[Any], object]]] = {
     Kind.TEXT: (pa.large_string(), _text),
     Kind.INTEGER: (pa.int64(), _within(-(2**63), 2**63)),
     Kind.UNSIGNED: (pa.uint64(), _within(0, 2**64)),
+    Kind.WIDE_INTEGER: (pa.decimal128(38, 0), _within(1 - WIDEST, WIDEST)),
     Kind.FLOAT: (pa.float64(), _float),
     Kind.FLOAT32: (pa.float32(), lambda value: float(np.float32(_float(value)))),
     Kind.BOOLEAN: (pa.bool_(), _boolean),
@@ -165,6 +184,7 @@ _RULES: dict[Kind, tuple[pa.DataType, Callable[[Any], object]]] = {
 _KIND_OF_TYPE: list[tuple[Callable[[pa.DataType], bool], Kind]] = [
     (lambda t: is_text(t) or pa.types.is_null(t), Kind.TEXT),
     (pa.types.is_uint64, Kind.UNSIGNED),
+    (lambda t: pa.types.is_decimal(t) and t.scale == 0 and t.precision > 18, Kind.WIDE_INTEGER),
     (lambda t: pa.types.is_integer(t) or (pa.types.is_decimal(t) and t.scale == 0), Kind.INTEGER),
     (pa.types.is_float32, Kind.FLOAT32),
     (lambda t: pa.types.is_floating(t) or pa.types.is_decimal(t), Kind.FLOAT),

@@ -22,23 +22,34 @@ from feast_encodings.engine.arrays import (
     to_numpy,
 )
 from feast_encodings.engine.database import shared_database
-from feast_encodings.engine.kinds import EXACT_FLOATS, NO_MATCH, Kind, rounded_id
+from feast_encodings.engine.kinds import NO_MATCH, Kind, refuse_rounded_ids
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.errors import RequestError
 
 ABSENT = -1
 _MANY = 1_000_000
+_HOLD_INTEGERS = (Kind.WIDE_INTEGER, Kind.TEXT)
 
 
 def stored_form(column: pa.Array | pa.ChunkedArray, kind: Kind) -> pa.Array:
     """A source column in the canonical form of its own kind."""
     values = decoded(column)
-    if kind is Kind.UUID or (kind is Kind.FLOAT and pa.types.is_decimal(values.type)):
+    if kind is Kind.FLOAT and pa.types.is_decimal(values.type):
+        return _decimals_as_floats(values)
+    if kind is Kind.UUID:
         return pa.array(map(kind.canonical, values.to_pylist()), kind.datatype)
     values = values.cast(kind.datatype)
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))
     return values
+
+
+def _decimals_as_floats(decimals: pa.Array) -> pa.Array:
+    distinct, rows = coded(decimals)
+    floats = pa.array(map(Kind.FLOAT.canonical, distinct.to_pylist()), pa.float64())
+    if len(floats.unique()) < len(floats) or (np.abs(to_numpy(floats)) >= 2**53).any():
+        raise pa.ArrowInvalid("Its values have more digits than a float can tell apart.")
+    return floats.take(rows)
 
 
 def stored_key(column: pa.ChunkedArray, kind: Kind) -> pa.DictionaryArray:
@@ -96,21 +107,25 @@ class Wanted:
     def _convert(cls, column: Column, kind: Kind) -> "Wanted":
         if isinstance(column, pd.Series):
             if isinstance(column.dtype, pd.CategoricalDtype):
-                categories = pd.Series(np.append(column.cat.categories.astype(object), [None]))
-                codes = column.cat.codes.to_numpy() % np.int64(len(categories))  # -1 is the null
-                return cls._convert(categories, kind)._repeated(codes)
-            if column.dtype == object:
-                return cls.of_objects(column.to_numpy(), kind)
-            column = pa.array(column, from_pandas=True)
+                categories, codes = used_categories(column)
+                return cls._convert(categories, kind)._with_null(codes)
+            if isinstance(column := arrow_or_objects(column), np.ndarray):
+                return cls.of_objects(column, kind)
         if pa.types.is_dictionary(column.type):
             distinct, indices = coded(column)
-            if len(distinct) <= len(indices):
+            if len(distinct) <= len(indices) and not pa.types.is_floating(distinct.type):
                 return cls._convert(distinct, kind)._repeated(indices)
         values = decoded(column)
         if pa.types.is_nested(values.type):
             return cls._by_value(values.to_pylist(), kind)
+        if pa.types.is_float32(values.type) and kind is not Kind.FLOAT32:
+            refuse_rounded_ids(to_numpy(values))
         own = Kind.of("", values.type)
-        if own is kind:
+        is_exact = own is Kind.FLOAT and pa.types.is_decimal(values.type)
+        if is_exact or (own is Kind.TIMESTAMP and kind is Kind.DATE):  # no cast holds them all
+            distinct, indices = coded(values)
+            return cls._by_value(distinct.to_pylist(), kind)._repeated(indices)
+        if own is kind or (own in (Kind.INTEGER, Kind.UNSIGNED) and kind in _HOLD_INTEGERS):
             return cls(stored_form(values, kind))
         if own is Kind.FLOAT and kind is Kind.INTEGER:
             return cls._whole_floats(to_numpy(stored_form(values, own)))
@@ -144,19 +159,34 @@ class Wanted:
 
     @classmethod
     def _whole_floats(cls, floats: np.ndarray[Any, Any]) -> "Wanted":
-        size = np.abs(floats)
-        if (rounded := (size >= EXACT_FLOATS) & (size <= 2.0**64)).any():
-            raise rounded_id(float(floats[rounded][0]))
+        refuse_rounded_ids(floats)
         missing = np.isnan(floats)
-        whole = (floats == np.floor(floats)) & (size < EXACT_FLOATS)
+        whole = (floats == np.floor(floats)) & (np.abs(floats) < 2**53)
         values = pa.array(np.where(whole, floats, 0).astype(np.int64), mask=missing)
         return cls(values, np.where(whole | missing, np.arange(len(floats)), ABSENT))
 
     def _repeated(self, indices: Ints) -> "Wanted":
         return Wanted(self.values, indices if self.rows is None else self.rows[indices])
 
+    def _with_null(self, indices: Ints) -> "Wanted":
+        """As `_repeated`, where index -1 is a null."""
+        count = len(self.values)
+        values = pa.concat_arrays([self.values, pa.nulls(1, self.values.type)])
+        rows = np.append(np.arange(count) if self.rows is None else self.rows, count)
+        return Wanted(values, rows.astype(np.int32)[indices])
+
     def take(self, rows: Ints) -> "Wanted":
         return Wanted(self.values.take(rows)) if self.rows is None else self._repeated(rows)
+
+    def only(self, rows: Ints) -> "Wanted":
+        """As `take`, without the values of other rows."""
+        some = self.take(rows)
+        if some.rows is None:
+            return some
+        matches = some.rows != ABSENT
+        return Wanted(
+            some.values.take(some.rows[matches]), np.where(matches, np.cumsum(matches) - 1, ABSENT)
+        )
 
     def among(self, known: pa.Array) -> Ints:
         """Each row's position in `known`, or ABSENT. A null finds a null."""
@@ -166,14 +196,23 @@ class Wanted:
         return found if self.rows is None else np.append(found, np.int32(ABSENT))[self.rows]
 
 
-def as_arrow(column: pd.Series) -> pa.Array:
-    """A pandas column as a source's. Objects of mixed types become text."""
-    if column.dtype == object:
-        first = next((value for value in column if pd.isna(value) is not True), "")
-        with suppress(pa.ArrowException):
-            if not isinstance(first, str):
-                return pa.array(column, from_pandas=True)
-        text = Wanted.of(str(column.name), column, Kind.TEXT)
-        encoded = text.values.dictionary_encode()
-        return encoded if text.rows is None else encoded.take(text.rows)
+def used_categories(column: pd.Series) -> tuple[pd.Series, Ints]:
+    """The categories that some row has, and each row's position in them, or -1 for a null."""
+    codes, categories = column.cat.codes.to_numpy(), column.cat.categories
+    used = np.zeros(len(categories) + 1, bool)
+    used[codes] = True
+    if not used[:-1].all():
+        codes = np.append(np.cumsum(used[:-1]) - 1, -1)[codes]
+    return pd.Series(categories[used[:-1]], dtype=categories.dtype), codes
+
+
+def arrow_or_objects(column: pd.Series) -> pa.Array | pa.ChunkedArray | NDArray[np.object_]:
+    """Arrow where the dtype says what the values are. Arrow would guess an object column's type
+    from its first values, and narrow the others to fit."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        column = pd.Series(np.asarray(column))
+    by_value = isinstance(column.dtype, pd.IntervalDtype | pd.PeriodDtype)
+    if by_value or column.dtype.kind == "m" or column.dtype == object:
+        objects: NDArray[np.object_] = column.to_numpy(object)
+        return objects
     return pa.array(column, from_pandas=True)

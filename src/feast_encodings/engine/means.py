@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from feast_encodings.definitions.evidence import Level, Scope
 from feast_encodings.definitions.measures import SCATTER, Measure
-from feast_encodings.engine.sql import chain
+from feast_encodings.engine.sql import chain, stacked
 from feast_encodings.engine.state import FEW_FOLDS, StateQuery
 from feast_encodings.engine.visibility import NO_FOLD, OtherFolds, Timeline
 
@@ -90,25 +90,27 @@ _MERGED = (SCATTER.of_cells or "").format("k", "s", cell="scatter", over="")
 # between them, which keeps the fold's own labels out of every sum.
 _BETWEEN_MEMBERS = {
     "numbered": "SELECT dense_rank() OVER (ORDER BY code) - 1 AS code, slot, mean FROM means",
-    "members": f"""
-        SELECT code, slot, mean FROM numbered WHERE slot <> {NO_FOLD}
-        UNION ALL
-        SELECT DISTINCT (SELECT max(code) + 1 FROM numbered), slot, NULL FROM means""",
-    "line": f"""
-        SELECT code, NULL AS slot, mean, 1 AS reach FROM numbered WHERE slot = {NO_FOLD}
-        UNION ALL
+    "members": stacked(
+        f"SELECT code, slot, mean FROM numbered WHERE slot <> {NO_FOLD}",
+        "SELECT DISTINCT (SELECT max(code) + 1 FROM numbered), slot, NULL FROM means",
+    ),
+    "line": stacked(
+        f"SELECT code, NULL AS slot, mean, 1 AS reach FROM numbered WHERE slot = {NO_FOLD}",
+        """
         SELECT code, slot, NULL, code - 1 - lag(code, 1, -1) OVER (PARTITION BY slot ORDER BY code)
         FROM members""",
+    ),
     "runs": """
         SELECT slot, count(mean) OVER run AS k, avg(mean) OVER run AS mean,
                var_pop(mean) OVER run AS variance
         FROM line WHERE reach > 0
         WINDOW run AS (ORDER BY code RANGE BETWEEN reach PRECEDING AND 1 PRECEDING)""",
-    "pieces": """
+    "pieces": stacked(
+        """
         SELECT slot, nullif(k, 0) AS k, k * mean AS s, k * variance AS scatter
-        FROM runs WHERE slot IS NOT NULL
-        UNION ALL
-        SELECT slot, CASE WHEN mean IS NOT NULL THEN 1 END, mean, 0 FROM members""",
+        FROM runs WHERE slot IS NOT NULL""",
+        "SELECT slot, CASE WHEN mean IS NOT NULL THEN 1 END, mean, 0 FROM members",
+    ),
     "spread": f"""
         SELECT slot, coalesce(sum(k), 0) AS categories,
                ({_MERGED}) / sum(k) AS variance

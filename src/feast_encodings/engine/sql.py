@@ -11,6 +11,13 @@ def chain(steps: Mapping[str, str]) -> str:
     return f"WITH {named}\n{last}" if earlier else last
 
 
+def stacked(*queries: str) -> str:
+    """The rows of each query in turn. Use it in place of UNION ALL, whose parts DuckDB reads in an
+    order that changes from run to run, and with it the last bit of any sum. OFFSET fixes it."""
+    parts = "\nUNION ALL\n".join(dedent(query).strip() for query in queries)
+    return f"SELECT * FROM (\n{indent(parts, '  ')}\n) OFFSET 0"
+
+
 def select_list(columns: Mapping[str, str]) -> str:
     return ", ".join(name if sql == name else f"{sql} AS {name}" for name, sql in columns.items())
 

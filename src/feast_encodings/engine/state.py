@@ -8,7 +8,7 @@ from feast_encodings.definitions.evidence import Level, Scope
 from feast_encodings.definitions.measures import ROWS, Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.engine.decay import Decay
-from feast_encodings.engine.sql import Dialect, chain, select_list
+from feast_encodings.engine.sql import Dialect, chain, select_list, stacked
 from feast_encodings.engine.visibility import NO_FOLD, AtCutoff, OtherFolds, Timeline, Visibility
 
 #: Up to here, one aggregate for each fold is faster than a window, which must sort.
@@ -113,10 +113,11 @@ class StateQuery:
         elif horizon.window:
             # An empty label marks where each real one leaves the window.
             window = nanoseconds(horizon.window)
-            known += f"""
-            UNION ALL
-            SELECT {code}, time + {window}, NULL, NULL, NULL
-            FROM labels WHERE time < {LAST_INSTANT - window}"""
+            known = stacked(
+                known,
+                f"SELECT {code}, time + {window}, NULL, NULL, NULL "
+                f"FROM labels WHERE time < {LAST_INSTANT - window}",
+            )
         slot = f"{visibility.slot(horizon, self.dialect)} AS slot"
         if not horizon.half_life:
             weighed = f"SELECT code, {slot}, label, weight, total, true AS native FROM known"
@@ -158,7 +159,7 @@ class StateQuery:
         frame = _all_but_own(self.mergeable)
         return {
             "whole": f"SELECT code, {self.aggregates(self.rows)} FROM {self.rows} GROUP BY code",
-            "state": f"{self._framed(frame)} UNION ALL {self._of_no_fold}",
+            "state": stacked(self._framed(frame), self._of_no_fold),
         }
 
     def _all_but_one(self) -> dict[str, str]:
@@ -174,10 +175,11 @@ class StateQuery:
             "whole": f"""
                 SELECT code, {self.aggregates("weighed")}, {select_list(of_all)}
                 FROM weighed GROUP BY code""",
-            "state": f"""
-                SELECT code, slot, {select_list(values)}, native
-                FROM weighed JOIN whole USING (code)
-                UNION ALL {self._of_no_fold}""",
+            "state": stacked(
+                f"SELECT code, slot, {select_list(values)}, native "
+                "FROM weighed JOIN whole USING (code)",
+                self._of_no_fold,
+            ),
         }
 
     @property
@@ -197,7 +199,7 @@ class StateQuery:
         ]
         return {
             "outside": f"SELECT code,\n{outside}\nFROM {self.rows} GROUP BY code",
-            "state": "\nUNION ALL\n".join(each),
+            "state": stacked(*each),
         }
 
 

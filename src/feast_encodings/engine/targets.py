@@ -12,7 +12,7 @@ from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.matching import ABSENT, Wanted, stored_form
 from feast_encodings.errors import DataError, DefinitionError
 
-_NUMBERS = (Kind.INTEGER, Kind.UNSIGNED, Kind.FLOAT, Kind.FLOAT32, Kind.BOOLEAN)
+_NUMBERS = (Kind.INTEGER, Kind.UNSIGNED, Kind.WIDE_INTEGER, Kind.FLOAT, Kind.FLOAT32, Kind.BOOLEAN)
 
 
 def label_values(rows: pa.Table, target: Target) -> tuple[Floats, tuple[str, ...] | None]:

@@ -73,7 +73,7 @@ def values_of(tokens: pa.ChunkedArray, kinds: Mapping[str, Kind]) -> pa.Table:
     for index, (name, kind) in enumerate(kinds.items()):
         own = whole if split is None else pc.list_element(split, index)
         text = pc.if_else(pc.equal(own, pa.scalar(_NULL, TOKEN)), None, own).cast(pa.large_string())
-        if is_text(kind.datatype) or pa.types.is_integer(kind.datatype):
+        if _is_plain(kind.datatype):
             columns[name] = text.cast(kind.datatype)
         else:
             parse = bytes.fromhex if kind is Kind.BYTES else kind.canonical
@@ -84,13 +84,17 @@ def values_of(tokens: pa.ChunkedArray, kinds: Mapping[str, Kind]) -> pa.Table:
 
 
 def _column_tokens(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if pa.types.is_integer(column.type) or is_text(column.type):
+    if _is_plain(column.type):
         return contiguous(column.cast(pa.large_string()).cast(TOKEN)).fill_null(_NULL)
     values, rows = coded(column)
-    plain = pa.types.is_integer(values.type) or is_text(values.type)
-    return (
-        _column_tokens(values) if plain else pa.array(map(token, values.to_pylist()), TOKEN)
-    ).take(rows)
+    if _is_plain(values.type):
+        return _column_tokens(values).take(rows)
+    return pa.array(map(token, values.to_pylist()), TOKEN).take(rows)
+
+
+def _is_plain(datatype: pa.DataType) -> bool:
+    """Whether Arrow's own text for a value is its token."""
+    return is_text(datatype) or pa.types.is_integer(datatype) or pa.types.is_decimal(datatype)
 
 
 def _joined(columns: Sequence[pa.Array]) -> pa.Array:

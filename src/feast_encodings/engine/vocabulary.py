@@ -11,10 +11,12 @@ from feast_encodings.definitions.clock import LAST_INSTANT
 from feast_encodings.definitions.features import Feature
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.statistics.code import Code
-from feast_encodings.engine.arrays import Ints
+from feast_encodings.engine.arrays import Ints, decoded, is_text
 from feast_encodings.engine.categories import Categories
+from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import Labels
 from feast_encodings.engine.matching import ABSENT, Wanted
+from feast_encodings.engine.tokens import NO_CATEGORY, crossed, token, tokens_of
 from feast_encodings.errors import DataError
 
 
@@ -30,11 +32,11 @@ class Vocabulary:
         """Newcomers follow the earlier vocabulary, even if their labels are backdated."""
         categories, codes = labels.coded(columns)
         table = categories.table
-        if earlier is None or earlier.schema.types != table.schema.types:
-            earlier = table.slice(0, 0)
-        rows = Categories(earlier).find(
-            {c: Wanted.of(c, table[c], labels.kinds[c]) for c in columns}
-        )
+        earlier = table.slice(0, 0) if earlier is None else earlier
+        if earlier.schema.types == table.schema.types:
+            rows = _find(table, earlier, labels.kinds)
+        else:
+            rows = _find_retyped(table, earlier)
         first_seen = np.full(len(categories), LAST_INSTANT)
         np.minimum.at(first_seen, codes, labels.times)
         new = np.flatnonzero((rows == ABSENT) & (first_seen < LAST_INSTANT))
@@ -43,7 +45,66 @@ class Vocabulary:
         new = new[pc.sort_indices(dated, [(name, "ascending") for name in dated.column_names])]
         numbers = rows + 1
         numbers[new] = np.arange(len(new)) + earlier.num_rows + 1
+        if earlier.schema.types != table.schema.types:
+            earlier, table = _respelled(earlier, table, rows), _as_text(table)
         return cls(pa.concat_tables([earlier, table.take(new)]).combine_chunks(), numbers)
+
+
+def _find(categories: pa.Table, among: pa.Table, kinds: Mapping[str, Kind]) -> Ints:
+    wanted = {c: Wanted.of(c, categories[c], kinds[c]) for c in categories.column_names}
+    return Categories(among).find(wanted)
+
+
+def _find_retyped(categories: pa.Table, earlier: pa.Table) -> Ints:
+    """A key's type follows its values: a CSV column of 7 and 8 is text once it has `other`.
+
+    From then on its vocabulary is text, which holds both. A category takes the number of its own
+    text, or else of an equal value ("7.0" for 7) that no other category has taken.
+    """
+    columns = categories.column_names
+    rows = _find(_as_text(categories), _as_text(earlier), dict.fromkeys(columns, Kind.TEXT)).copy()
+    kinds = {}
+    for name in columns:
+        now, before = (Kind.of(name, table[name].type) for table in (categories, earlier))
+        kinds[name] = before if now is Kind.TEXT else now
+    left, free = np.flatnonzero(rows == ABSENT), np.setdiff1d(np.arange(len(earlier)), rows)
+    heirs: dict[bytes, int] = {}
+    for row, value in zip(free, _tokens(earlier.take(free), kinds), strict=True):
+        heirs.setdefault(value, row)
+    for row, value in zip(left, _tokens(categories.take(left), kinds), strict=True):
+        rows[row] = ABSENT if NO_CATEGORY in value else heirs.pop(value, ABSENT)
+    return rows
+
+
+def _respelled(earlier: pa.Table, categories: pa.Table, rows: Ints) -> pa.Table:
+    """As text, in the source's own spelling where the source now has text."""
+    places, known = np.arange(len(earlier)), np.flatnonzero(rows != ABSENT)
+    places[rows[known]] = len(earlier) + known
+    before = _as_text(earlier)
+    now = pa.concat_tables([before, _as_text(categories)]).take(places)
+    return pa.table(
+        {f.name: (now if is_text(f.type) else before)[f.name] for f in categories.schema}
+    )
+
+
+def _tokens(table: pa.Table, kinds: Mapping[str, Kind]) -> list[bytes]:
+    return crossed([tokens_of(name, table[name].to_pylist(), kinds[name]) for name in kinds])
+
+
+def _as_text(table: pa.Table) -> pa.Table:
+    def text(name: str) -> pa.Array:
+        values = decoded(table[name])
+        if values.type == pa.large_string() or pa.types.is_integer(values.type):
+            return values.cast(pa.large_string())
+        return pa.array(
+            [
+                None if v is None else token(v).decode().removesuffix(".0")
+                for v in values.to_pylist()
+            ],
+            pa.large_string(),
+        )
+
+    return pa.table({name: text(name) for name in table.column_names})
 
 
 def numbered_keys(features: list[Feature]) -> list[Columns]:

@@ -1,6 +1,5 @@
 """A definition with its source: what versions are built from."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -16,15 +15,14 @@ from feast_encodings.engine.intake import Intake, check_positive, check_row_ids
 from feast_encodings.engine.labels import Labels
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.tables.layout import Feed
+from feast_encodings.engine.volatility import is_volatile
 from feast_encodings.errors import RequestError
 from feast_encodings.sources import source
 from feast_encodings.sources.source import Piece, Source, digest
 from feast_encodings.versions.manifest import Version
 
-# A `where` that may mention one of these can pick other rows from the same files.
-_VOLATILE = re.compile(
-    r"\b((now|today|ago|age|random)\s*\(|(get_)?current_(date|time|local)|localtime)", re.I
-)
+#: Raise it when the same files come to give other labels, so that stored ones are not reused.
+_READING = 2
 
 
 @dataclass(frozen=True)
@@ -48,10 +46,12 @@ class Recipe:
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        pieces = self.source.pieces_of(self.intake.columns)
-        if _VOLATILE.search(self.encoding.where or ""):
-            return [replace(piece, identity=None) for piece in pieces]
-        return pieces
+        where = self.encoding.where
+        repeats = not (where and is_volatile(where, self.source.schema.names))
+        return [
+            replace(p, identity=digest(p.identity, _READING) if p.identity and repeats else None)
+            for p in self.source.pieces_of(self.intake.columns)
+        ]
 
     @property
     def fingerprint(self) -> str | None:

@@ -1,7 +1,7 @@
 """The labels that answer a historical retrieval, for either engine."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import pyarrow as pa
@@ -10,11 +10,13 @@ from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.features import Feature
 from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.engine.arrays import Floats
 from feast_encodings.engine.database import Database
 from feast_encodings.engine.history import Final, History
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.labels import Labels
+from feast_encodings.engine.membership import RollCall
 from feast_encodings.engine.rows import Rows
 from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.engine.tables.history import Request, StoredTerms, TableHistory
@@ -42,6 +44,7 @@ class Training:
     frozen: bool = False
     #: Of the source, if it answers and can tell when it has changed.
     fingerprint: str | None = None
+    roll_call: RollCall | None = None
 
     @classmethod
     def of_source(cls, recipe: Recipe, archive: Archive) -> "Training":
@@ -81,6 +84,13 @@ class Training:
     def version_id(self) -> str | None:
         return self.version.id if self.version and self.frozen else None
 
+    def asked_with(self, aliased: Collection[str]) -> "Training":
+        """For one request, which fills these key columns from others."""
+        scheme = self.encoding.scheme
+        if isinstance(scheme, Expanding):
+            return self
+        return replace(self, roll_call=RollCall(scheme.row_id, aliased))
+
     def features(self, names: Sequence[str]) -> list[Feature]:
         known = {feature.name: feature for feature in self.encoding.features}
         if self.version and (lacking := set(names) - known.keys()):
@@ -119,7 +129,7 @@ class Training:
             keeps,
         )
         try:
-            values = history.encode(rows, self.features(names))
+            values = history.encode(rows, self.features(names), self.roll_call)
         except _TooLarge:
             return None
         if keeps:
@@ -144,6 +154,7 @@ class Training:
             nanoseconds(self.version.cutoff),
             final,
             self.frozen,
+            self.roll_call,
         )
 
 

@@ -17,7 +17,7 @@ from feast_encodings.analysis.rank import KeyRank, rank
 from feast_encodings.analysis.report import report
 from feast_encodings.analysis.study import Study
 from feast_encodings.analysis.tune import Tuning, tune
-from feast_encodings.engine.matching import as_arrow
+from feast_encodings.engine.frames import as_arrow
 from feast_encodings.errors import RequestError, VersionError, about
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.export import values_table, write_table

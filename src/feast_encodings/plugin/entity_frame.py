@@ -1,6 +1,7 @@
 """The user's entity rows, in whichever form Feast lets them through."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +10,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from feast.infra.offline_stores.offline_utils import DEFAULT_ENTITY_DF_EVENT_TIMESTAMP_COL
 
-from feast_encodings.engine.arrays import Ints
+from feast_encodings.engine.arrays import Ints, decoded
+from feast_encodings.engine.frames import as_arrow
 from feast_encodings.engine.rows import required_times
 from feast_encodings.errors import RequestError
 from feast_encodings.sources.source import in_batches
@@ -43,11 +45,10 @@ class EntityFrame:
         return replace(self, join_key_map=join_key_map)
 
     def to_arrow(self) -> pa.Table:
-        return (
-            pa.Table.from_pandas(self.frame, preserve_index=False)
-            if self.table is None
-            else self.table
-        )
+        if self.table is not None:
+            return self.table
+        columns = [_carried(column) for _, column in self.frame.items()]
+        return pa.table(columns, list(map(str, self.frame.columns)))
 
     def to_pandas(self) -> pd.DataFrame:
         return self.frame if self.table is None else self.table.to_pandas(integer_object_nulls=True)
@@ -77,6 +78,19 @@ class EntityFrame:
                 f"'{EVENT_TIME}'."
             )
         return required_times(name, self.frame[name], self.first_row)
+
+
+def _carried(column: pd.Series) -> pa.Array:
+    """Arrow finds the type of objects that are all alike, but would narrow mixed ones."""
+    if isinstance(column.dtype, pd.SparseDtype) or (
+        column.dtype == object and len(set(map(type, column.dropna()))) > 1
+    ):
+        with suppress(RequestError):  # lists and dicts are Arrow's to read
+            return decoded(as_arrow(column))
+    try:
+        return pa.array(column, from_pandas=True)
+    except OverflowError:
+        return decoded(as_arrow(column))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+import pandas as pd
 from feast import FeatureService, FeatureView, ValueType
 from feast.feature_view import DUMMY_ENTITY_ID, DUMMY_ENTITY_VAL
 from feast.infra.online_stores.online_store import OnlineStore
@@ -184,7 +186,7 @@ def _as_columns(rows: EntityRows) -> dict[str, list[Any]]:
 def _as_list(name: str, values: Sequence[Any] | RepeatedValue) -> list[Any]:
     if isinstance(values, str):
         raise RequestError(f"'{name}' is one string. Pass a list with a value for each row.")
-    column = list(values.val if isinstance(values, RepeatedValue) else values)
-    if column and isinstance(column[0], Value):
-        return [feast_value_type_to_python_type(value) for value in column]
-    return column
+    if isinstance(values, pd.Series) and values.dtype == np.float32:
+        values = values.to_numpy()  # as Python's floats, rounded ids would pass for exact ones
+    column = values.val if isinstance(values, RepeatedValue) else values
+    return [feast_value_type_to_python_type(v) if type(v) is Value else v for v in column]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 from feast import FileSource, RepoConfig
-from feast.data_format import ParquetFormat
+from feast.data_format import DeltaFormat, ParquetFormat
 from feast.data_source import DataSource
 from feast.infra.offline_stores.offline_store import OfflineStore
 from pyarrow import fs
@@ -18,7 +18,8 @@ from feast_encodings.plugin.entity_frame import EVENT_TIME
 from feast_encodings.plugin.offline_store import OfflineSource
 from feast_encodings.sources.csv import EXTENSIONS, CsvFiles
 from feast_encodings.sources.csv_columns import Roles
-from feast_encodings.sources.files import find_files
+from feast_encodings.sources.delta import DeltaSource
+from feast_encodings.sources.files import find_files, is_delta_table
 from feast_encodings.sources.parquet import ParquetSource
 from feast_encodings.sources.query import Query, QuerySource
 from feast_encodings.sources.source import Source
@@ -40,16 +41,24 @@ class Sources:
             )
             return QuerySource(source.name, event_time, query, renames)
         plain = isinstance(source, FileSource) and isinstance(
-            source.file_format, ParquetFormat | None
+            source.file_format, ParquetFormat | DeltaFormat | None
         )
         if not (plain or isinstance(source, CsvSource)):
             return OfflineSource(source.name, event_time, source, self.offline_store(), self.config)
         assert isinstance(source, FileSource | CsvSource)
-        files = find_files(source.name, *self.locate(source.path, source))
+        location = self.locate(source.path, source)
+        if isinstance(getattr(source, "file_format", None), DeltaFormat) or is_delta_table(
+            *location
+        ):
+            uri = source.path if "://" in source.path else location[1]
+            return DeltaSource(source.name, event_time, uri, renames, _storage_options(source))
+        files = find_files(source.name, *location)
         if isinstance(source, CsvSource) or all(re.search(EXTENSIONS, f.name, re.I) for f in files):
             options, roles = getattr(source, "options", {}), _roles(encoding, event_time, renames)
             return CsvFiles(source.name, event_time, files, renames, options, roles, self.memory)
-        return ParquetSource(source.name, event_time, files, renames)
+        return ParquetSource(
+            source.name, event_time, files, renames, [*encoding.columns, event_time]
+        )
 
     def rows(self, path: str, event_time: str) -> Source:
         """Files that a user names for one call. In CSV, any column may be a key."""
@@ -92,6 +101,14 @@ class Sources:
             found: tuple[fs.FileSystem, str] = fs.FileSystem.from_uri(path)
             return found
         return fs.LocalFileSystem(), str(self.repo / path)
+
+
+def _storage_options(source: FileSource | CsvSource) -> dict[str, str]:
+    """The source's S3 settings, under the names that deltalake reads."""
+    options = dict(source.resolve_credentials() or {})
+    if endpoint := source.s3_endpoint_override:
+        options |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true"}
+    return options
 
 
 def _roles(encoding: Encoding, event_time: str, renames: dict[str, str]) -> Roles:

@@ -15,6 +15,7 @@ from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMeta
 from feast.saved_dataset import SavedDatasetStorage
 from pyarrow import fs
 
+from feast_encodings.engine.membership import Membership, RollCall
 from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.errors import EncodingError, RequestError, about
 from feast_encodings.plugin.entity_frame import EntityFrame, EntityStream
@@ -44,6 +45,7 @@ class EncodingJob(RetrievalJob):
 
     def __post_init__(self) -> None:
         self._versions: dict[str, str | None] = {}
+        self._roll_calls: dict[str, RollCall] = {}
         if isinstance(self.entities, EntityFrame):
             self._check_names(self.entities)
 
@@ -53,6 +55,12 @@ class EncodingJob(RetrievalJob):
         if not self._versions:
             self._asked()
         return self._versions
+
+    @property
+    def membership(self) -> dict[str, Membership]:
+        """For each fitted view, how many rows of the last export were held out, and how many
+        were not in its version."""
+        return {view: each.found for view, each in self._roll_calls.items() if each.found}
 
     @property
     def full_feature_names(self) -> bool:
@@ -187,16 +195,18 @@ class EncodingJob(RetrievalJob):
                             declaration, self.project
                         ).training(backend)
                 projection = view.projection
+                aliased = [own for own, other in projection.join_key_map.items() if own != other]
                 found.append(
                     Asked(
                         view.name,
                         projection.name_to_use(),
                         self._names(view),
                         projection.join_key_map,
-                        trainings[view.name],
+                        trainings[view.name].asked_with(aliased),
                     )
                 )
         self._versions = {name: training.version_id for name, training in trainings.items()}
+        self._roll_calls = {a.alias: a.training.roll_call for a in found if a.training.roll_call}
         return found
 
     def _names(self, view: FeatureView) -> list[str]:

@@ -14,6 +14,7 @@ from pyarrow import fs
 from pyspark.sql import DataFrame, functions
 
 from feast_encodings.definitions.schemes import Expanding
+from feast_encodings.engine.tables.history import Request
 from feast_encodings.engine.tables.spark import Spark, explained, mapped
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin.entity_frame import EVENT_TIME, EntityFrame
@@ -21,8 +22,8 @@ from feast_encodings.plugin.references import column_name
 from feast_encodings.plugin.retrieval import Columns, EncodingJob
 from feast_encodings.plugin.saving import save_parts
 from feast_encodings.plugin.source import declaration_of
-from feast_encodings.plugin.streaming import Asked, named
-from feast_encodings.sources.spark import quoted
+from feast_encodings.plugin.streaming import named
+from feast_encodings.sources.spark import as_spark_holds, quoted
 
 _ROW, _TIME = "encoding_row", "encoding_time"
 
@@ -41,21 +42,38 @@ class SparkEncodingJob(EncodingJob):
             )
         backend = self.workspace.spark()
         atexit.register(_close, backend)  # the result is lazy, so its tables must stay
-        rows = self.distributed or backend.session.createDataFrame(self._whole().to_arrow())
-        sample = EntityFrame.of_table(rows.limit(0).toArrow())
+        if self.distributed is None:
+            sample = self._whole()
+            rows = sample.to_arrow().append_column(_ROW, pa.arange(0, len(sample)))
+            numbered = backend.session.createDataFrame(as_spark_holds(rows))
+        else:
+            sample = EntityFrame.of_table(self.distributed.limit(0).toArrow())
+            # Checkpointed, as rows that were computed again could get other numbers.
+            numbered = self.distributed.withColumn(
+                _ROW, functions.monotonically_increasing_id()
+            ).localCheckpoint()
         self._check_names(sample)
-        # Checkpointed, as rows that were computed again could get other numbers.
-        result = numbered = rows.withColumn(
-            _ROW, functions.monotonically_increasing_id()
-        ).localCheckpoint()
+        result = numbered
         for asked in self._asked(backend):
             with about(asked.view):
-                result = result.join(_encoded(asked, numbered, sample, backend), _ROW)
+                history = asked.training.in_tables(asked.names, backend)
+                entities = sample.mapped(asked.join_key_map)
+                # On a sample, this raises here and not in an executor if a column is missing.
+                readers = history.request.readers(entities, np.arange(len(entities)))
+                table = history.encode(
+                    backend.named(
+                        backend.session.createDataFrame(readers)
+                        if self.distributed is None
+                        else _readers(history.request, numbered, entities)
+                    )
+                )
+                names = (f"{asked.alias}__{name}" for name in asked.names)
+                result = result.join(backend.session.table(table).toDF(_ROW, *names), _ROW)
         for view in (view for view in self.views if not declaration_of(view)):
             result = self._with_ordinary(result, numbered, view, sample)
         features = {column_name(ref, self.full_names): column_name(ref, True) for ref in self.refs}
         columns = [functions.col(quoted(full)).alias(name) for name, full in features.items()]
-        return result.orderBy(_ROW).select(*map(quoted, rows.columns), *columns)
+        return result.orderBy(_ROW).select(*map(quoted, numbered.columns[:-1]), *columns)
 
     def _save(
         self, uri: str, filesystem: fs.FileSystem, path: str, overwrite: bool, timeout: int | None
@@ -97,39 +115,26 @@ class SparkEncodingJob(EncodingJob):
             for c in view.entity_columns
             if c.name != DUMMY_ENTITY_ID
         ]
-        time = functions.col(quoted(sample.time_column or EVENT_TIME)).alias(EVENT_TIME)
+        # Spark would read a time without a zone in the session's.
+        time = functions.col(quoted(name := sample.time_column or EVENT_TIME))
+        if rows.schema[name].dataType.typeName() in ("timestamp_ntz", "date"):
+            time = functions.concat(time.cast("timestamp_ntz").cast("string"), functions.lit("Z"))
+        time = time.cast("timestamp").alias(EVENT_TIME)
         refs = [f"{view.projection.name_to_use()}:{name}" for name in self._names(view)]
         found = self.retrieve(view, refs, rows.select(_ROW, *map(quoted, keys), time)).to_spark_df()  # type: ignore[attr-defined]
         names = (quoted(column_name(ref, True)) for ref in refs)
         return result.join(found.select(_ROW, *names).dropDuplicates([_ROW]), _ROW, "left")
 
 
-def _encoded(asked: Asked, rows: DataFrame, sample: EntityFrame, backend: Spark) -> DataFrame:
-    """_ROW, and the features under their full names."""
-    history, sample = (
-        asked.training.in_tables(asked.names, backend),
-        sample.mapped(asked.join_key_map),
-    )
-    request = history.request
-    request.readers(
-        sample, np.arange(0)
-    )  # raises here, and not in an executor, if a column is missing
-    names = {
-        column: asked.join_key_map.get(column, column)
-        for key in request.layout.keys
-        for column in key
-    }
+def _readers(request: Request, rows: DataFrame, sample: EntityFrame) -> DataFrame:
+    names = {c: sample.join_key_map.get(c, c) for key in request.layout.keys for c in key}
     if isinstance(request.encoding.scheme, Expanding):
         names[_TIME] = sample.time_column or EVENT_TIME
     columns = (functions.col(quoted(name)).alias(alias) for alias, name in names.items())
-    readers = mapped(
+    return mapped(
         rows.select(_ROW, *columns),
         partial(request.readers_of_table, _TIME, _ROW),
         request.reader_schema,
-    )
-    table = history.encode(backend.named(readers))
-    return backend.session.table(table).toDF(
-        _ROW, *(f"{asked.alias}__{name}" for name in asked.names)
     )
 
 

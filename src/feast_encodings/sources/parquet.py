@@ -1,17 +1,19 @@
 """Parquet files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import repeat
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.errors import DataError
 from feast_encodings.sources import source
-from feast_encodings.sources.files import File, partition_types
+from feast_encodings.sources.files import File, partition_types, spelling, within_nanoseconds
 from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
 
@@ -21,6 +23,8 @@ class ParquetSource(Source):
     event_time: str
     files: list[File]
     renames: Mapping[str, str]
+    #: Where files differ in a column's case, it is spelled as here, or else as in the first file.
+    asked: Sequence[str] = ()
 
     @cached_property
     def _footers(self) -> list[tuple[object, pq.FileMetaData]]:
@@ -38,14 +42,22 @@ class ParquetSource(Source):
     def schema(self) -> pa.Schema:
         """Each column in a type that holds it in every file. A conflict is left for a reader."""
         types: dict[str, dict[pa.DataType, None]] = {}
+        stored = {new: old for old, new in self.renames.items()}
+        preferred = [*self.renames, *(name for name in self.asked if name not in stored)]
+
+        def name_of(column: str, beside: Collection[str]) -> str:
+            name = spelling(column, types) or spelling(column, preferred) or column
+            return name if spelling(name, beside) == column else column
+
         for _, footer in self._footers:
-            for field in footer.schema.to_arrow_schema():
+            own = _schema_of(footer)
+            for field in own:
                 datatype = (
                     field.type.value_type if pa.types.is_dictionary(field.type) else field.type
                 )
-                types.setdefault(field.name, {})[datatype] = None
+                types.setdefault(name_of(field.name, own.names), {})[datatype] = None
         for column, datatype in partition_types(self.files).items():
-            types.setdefault(column, {datatype: None})
+            types.setdefault(name_of(column, [column]), {datatype: None})
         return pa.schema({self.renames.get(c, c): _common(list(each)) for c, each in types.items()})
 
     @cached_property
@@ -56,19 +68,36 @@ class ParquetSource(Source):
                 state = identity and digest(
                     identity, groups, self.event_time, sorted(self.renames.items())
                 )
-                read = partial(_read, file, groups, self.schema, self.renames)
+                read = partial(_read, file, identity, groups, self.schema, self.renames)
                 pieces.append(Piece(f"{file.name}#{number}", state, read, rows))  # type: ignore[arg-type]
         return pieces
 
 
+def _int96(footer: pq.FileMetaData) -> list[str]:
+    """Spark's and Hive's timestamps. Read as nanoseconds, Arrow's default, 9999 wraps to 1816."""
+    columns = map(footer.schema.column, range(footer.num_columns))
+    return [column.path for column in columns if column.physical_type == "INT96"]
+
+
+def _schema_of(footer: pq.FileMetaData) -> pa.Schema:
+    wide = _int96(footer)
+    return pa.schema(
+        field.with_type(pa.timestamp("us", field.type.tz)) if field.name in wide else field
+        for field in footer.schema.to_arrow_schema()
+    )
+
+
 def _common(types: list[pa.DataType]) -> pa.DataType:
+    conflict = pa.dense_union([pa.field(str(each), each) for each in types])
+    if any(map(pa.types.is_decimal, types)) and any(map(pa.types.is_floating, types)):
+        return conflict  # Arrow would round the decimals
     if all(pa.types.is_timestamp(each) for each in types) and len({each.tz for each in types}) > 1:
         types = [pa.timestamp(each.unit, "UTC") for each in types]
     try:
         schemas = [pa.schema({"column": each}) for each in types]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
-        return pa.dense_union([pa.field(str(each), each) for each in types])
+        return conflict
 
 
 def _runs_of_row_groups(footer: pq.FileMetaData) -> list[tuple[list[int], int]]:
@@ -83,31 +112,51 @@ def _runs_of_row_groups(footer: pq.FileMetaData) -> list[tuple[list[int], int]]:
 
 def _read(
     file: File,
+    identity: object | None,
     groups: list[int],
     schema: pa.Schema,
     renames: Mapping[str, str],
     columns: Sequence[str],
 ) -> Iterator[pa.Table]:
     stored = {new: old for old, new in renames.items()}
+    olds = {name: stored.get(name, name) for name in columns}
     with _explained(file), file.filesystem.open_input_file(file.path) as opened:
+        file.check_unchanged(identity)
         footer = pq.read_metadata(opened)
-        parquet = pq.ParquetFile(opened, metadata=footer, read_dictionary=repetitive_text(footer))
-        present = [
-            old for name in columns if (old := stored.get(name, name)) in parquet.schema_arrow.names
-        ]
-        if sum(footer.row_group(group).num_rows for group in groups) <= source.ROWS_IN_BATCH:
-            tables = iter([parquet.read_row_groups(groups, present)])
-        else:
-            tables = in_batches(
-                parquet.iter_batches(1 << 20, groups, present), parquet.schema_arrow
-            )
-        for table in tables:
-            yield pa.table(
-                {
-                    name: file.column(table, stored.get(name, name), schema.field(name).type)
-                    for name in columns
-                }
-            )
+        own = footer.schema.to_arrow_schema().names
+        present = list(dict.fromkeys(filter(None, (spelling(old, own) for old in olds.values()))))
+        wide = [name for name in _int96(footer) if name in present]
+        tables = _tables(opened, footer, groups, present, "us")
+        finer = _tables(opened, footer, groups, wide, "ns") if wide else repeat(pa.table({}))
+        for table, nanoseconds in zip(tables, finer, strict=False):
+            file.check_unchanged(identity)
+            found = {n: file.column(table, old, schema.field(n).type) for n, old in olds.items()}
+            for name, old in olds.items():
+                if (column := spelling(old, own)) in wide:
+                    found[name] = _with_nanoseconds(found[name], nanoseconds[column])
+            yield pa.table(found)
+
+
+def _tables(
+    opened: pa.NativeFile, footer: pq.FileMetaData, groups: list[int], columns: list[str], unit: str
+) -> Iterator[pa.Table]:
+    parquet = pq.ParquetFile(
+        opened,
+        metadata=footer,
+        read_dictionary=repetitive_text(footer),
+        coerce_int96_timestamp_unit=unit,
+    )
+    if sum(footer.row_group(group).num_rows for group in groups) <= source.ROWS_IN_BATCH:
+        return iter([parquet.read_row_groups(groups, columns)])
+    return in_batches(parquet.iter_batches(1 << 20, groups, columns), parquet.schema_arrow)
+
+
+def _with_nanoseconds(times: pa.ChunkedArray, wrapped: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Microseconds, unless the times have finer digits. `wrapped` has those, from 1678 to 2261."""
+    held = within_nanoseconds(times)
+    fine = pa.timestamp("ns", times.type.tz)
+    exact = pc.if_else(pc.equal(held, times), wrapped.cast(fine), held.cast(fine))
+    return times if exact.equals(held.cast(fine)) else exact
 
 
 def repetitive_text(footer: pq.FileMetaData) -> list[str]:

@@ -70,24 +70,34 @@ class SparkRows(Source):
 
 def distributed(source: Source, backend: Spark) -> DataFrame:
     """Executors read the pieces, so keys keep the types that they have under DuckDB."""
-    signed = pa.schema(
-        f.with_type(pa.int64()) if pa.types.is_unsigned_integer(f.type) else f
-        for f in source.schema
-    )
-    schema = backend.session.createDataFrame([], from_arrow_schema(signed)).toArrow().schema
+    empty = as_spark_holds(source.schema.empty_table())
+    schema = backend.session.createDataFrame([], from_arrow_schema(empty.schema)).toArrow().schema
     feeds = [partial(_conformed, piece, schema) for piece in source.pieces]
     return backend.session.table(backend.load(feeds, schema))
 
 
+def as_spark_holds(table: pa.Table) -> pa.Table:
+    """In types that Spark reads as we do. It would take a naive time for the session's zone."""
+
+    def held(datatype: pa.DataType) -> pa.DataType:
+        if pa.types.is_dictionary(datatype):
+            return held(datatype.value_type)
+        if pa.types.is_timestamp(datatype):
+            return pa.timestamp("us", "UTC")
+        if pa.types.is_unsigned_integer(datatype):
+            return pa.decimal128(20, 0) if datatype.bit_width == 64 else pa.int64()
+        return datatype
+
+    try:
+        return table.cast(pa.schema({field.name: held(field.type) for field in table.schema}))
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"the rows have a value that Spark cannot hold. Round times to microseconds. {error}"
+        ) from None
+
+
 def _conformed(piece: Piece, schema: pa.Schema) -> Iterator[pa.Table]:
-    for table in piece.batches(schema.names):
-        try:
-            yield table.cast(schema)
-        except pa.ArrowInvalid as error:
-            raise DataError(
-                f"{piece.name} has a value that Spark cannot hold. Round times to microseconds, "
-                f"and write integers past 2^63 as text. {error}"
-            ) from None
+    return (as_spark_holds(table).cast(schema) for table in piece.batches(schema.names))
 
 
 def _stage(

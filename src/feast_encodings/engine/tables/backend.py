@@ -7,9 +7,10 @@ from typing import Self, TypeVar
 
 import pyarrow as pa
 
-from feast_encodings.engine.sql import Dialect
+from feast_encodings.engine.sql import Dialect, stacked
 from feast_encodings.engine.state import StateQuery
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 _numbers = count()
 
@@ -47,11 +48,15 @@ class Backend(ABC):
 
     @staticmethod
     def union(tables: Sequence[str]) -> str:
-        return (
-            tables[0]
-            if len(tables) == 1
-            else f"({' UNION ALL '.join(f'SELECT * FROM {t}' for t in tables)})"
-        )
+        each = (f"SELECT * FROM {table}" for table in tables)
+        return tables[0] if len(tables) == 1 else f"({stacked(*each)})"
+
+    def side_by_side(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """For work in this process that runs queries which do not depend on each other."""
+        return list(map(work, items))
+
+    def sums_are_done(self) -> None:  # noqa: B027
+        """From here on no query adds floats up, so rows may be read in any order."""
 
     @abstractmethod
     def run(self, tasks: Sequence[Callable[[], Result]], *, heavy: bool) -> list[Result]:

@@ -4,6 +4,7 @@ import glob
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import duckdb
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 from feast_encodings.engine.database import connect, explained
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.sql import Dialect
-from feast_encodings.engine.tables.backend import Backend, Result
+from feast_encodings.engine.tables.backend import Backend, Item, Result
 
 BYTES_FOR_ROW = 450
 _ROWS_IN_BATCH = 1 << 20
@@ -21,21 +22,31 @@ _PARQUET = "FORMAT parquet, COMPRESSION lz4, DICTIONARY_SIZE_LIMIT 1, WRITE_BLOO
 
 
 class DuckDB(Backend):
+    """A query that adds floats up has one thread, so that its sums repeat; shards of categories
+    run side by side."""
+
     dialect = Dialect()
 
     def __init__(self, memory_limit: int) -> None:
         # Arrow's batches and Python need room too, and each thread needs some that cannot spill.
-        threads = max(min(pa.cpu_count(), memory_limit // 500_000_000), 1)
-        self._connection = connect(
-            memory_limit * 3 // 4, threads=threads, preserve_insertion_order=False
-        )
+        self._threads = max(min(pa.cpu_count(), memory_limit // 500_000_000), 1)
+        self._connection = connect(memory_limit * 3 // 4, threads=1)
         self._memory = memory_limit
         self._scratch = tempfile.TemporaryDirectory(prefix="feast-encodings-")
 
     def shard_count(self, *tables: str) -> int:
         # DuckDB spills, but a large grouping by text can still need more than its limit at once.
         rows: int = max(self.collect(f"SELECT count(*) FROM {t}")[0][0].as_py() for t in tables)
-        return rows // max(self._memory // BYTES_FOR_ROW, 1) + 1
+        return rows * self._threads // max(self._memory // BYTES_FOR_ROW, 1) + 1
+
+    def side_by_side(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        with ThreadPoolExecutor(self._threads) as pool:
+            return list(pool.map(work, items))
+
+    def sums_are_done(self) -> None:
+        self._connection.execute(
+            f"SET threads = {self._threads}; SET GLOBAL preserve_insertion_order = false"
+        )
 
     def shards(self, sql: str, count: int) -> list[str]:
         if count == 1:
@@ -87,8 +98,12 @@ class DuckDB(Backend):
     def each_part(
         self, table: str, parts: int, function: Callable[[pa.Table], Result]
     ) -> dict[int, Result]:
-        found = (self.collect(f"SELECT * FROM {table} WHERE part = {n}") for n in range(parts))
-        return {part: function(rows) for part, rows in enumerate(found) if rows.num_rows}
+        def apply(part: int) -> dict[int, Result]:
+            rows = self.collect(f"SELECT * FROM {table} WHERE part = {part}")
+            return {part: function(rows)} if rows.num_rows else {}
+
+        found = self.side_by_side(apply, range(parts))
+        return {part: result for each in found for part, result in each.items()}
 
     def latest(
         self, readers: str, slot: str, state: str, columns: Sequence[str], slots: tuple[int, int]

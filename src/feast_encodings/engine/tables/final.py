@@ -18,7 +18,7 @@ from feast_encodings.engine.arrays import to_numpy
 from feast_encodings.engine.final import final_terms
 from feast_encodings.engine.formulas import Formulas
 from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.sql import chain, select_list
+from feast_encodings.engine.sql import chain, select_list, stacked
 from feast_encodings.engine.tables.backend import Backend, Result
 from feast_encodings.engine.tables.layout import Layout
 from feast_encodings.engine.tables.summary import SummaryQuery
@@ -85,13 +85,13 @@ class FinalTables:
                 self.layout.labels_of(labels, key), count
             )
         earlier = backend.shards(f"SELECT * FROM {query.earlier}", count) if query.earlier else []
-        parts = []
-        for shard, before in zip_longest(self._shards[labels, key, count], earlier):
-            summary = f"SELECT * FROM ({replace(query, earlier=before).sql})"
-            parts.append(
-                backend.table(chain({"labels": f"SELECT * FROM {shard}", "summary": summary}))
-            )
-        self.summaries[subject] = backend.union(parts)
+
+        def of_shard(tables: tuple[str, str | None]) -> str:
+            summary = f"SELECT * FROM ({replace(query, earlier=tables[1]).sql})"
+            return backend.table(chain({"labels": f"SELECT * FROM {tables[0]}", "sums": summary}))
+
+        pairs = zip_longest(self._shards[labels, key, count], earlier)
+        self.summaries[subject] = backend.union(backend.side_by_side(of_shard, pairs))
         return self.summaries[subject]
 
     def finish(
@@ -159,9 +159,10 @@ class FinalTables:
         cells = [f"c{i}" for i in range(len(self.queries[key, Scope()].in_cells))]
         return chain(
             {
-                "categories": f"""
-                    SELECT code, {", ".join(cells)} FROM {every}
-                    UNION ALL SELECT NULL{", NULL" * len(cells)}""",
+                "categories": stacked(
+                    f"SELECT code, {', '.join(cells)} FROM {every}",
+                    f"SELECT NULL{', NULL' * len(cells)}",
+                ),
                 "seen": f"SELECT {select_list(seen)} FROM categories {' '.join(joins)}",
                 "terms": f"SELECT code, {select_list(values)} FROM ({formulas.prepared('seen')})",
             }

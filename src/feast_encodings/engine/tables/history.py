@@ -20,6 +20,7 @@ from feast_encodings.engine.history import ticks_of
 from feast_encodings.engine.kinds import Kind
 from feast_encodings.engine.matching import Wanted
 from feast_encodings.engine.means import MeansQuery
+from feast_encodings.engine.membership import SAMPLE, Membership, RollCall, lookalikes, numbered
 from feast_encodings.engine.placement import noise
 from feast_encodings.engine.rows import Rows, TableRows
 from feast_encodings.engine.sql import chain, select_list
@@ -144,6 +145,7 @@ class TableHistory:
     cutoff: int | None = None
     final: Mapping[Columns, StoredTerms] = field(default_factory=dict)
     frozen: bool = False
+    roll_call: RollCall | None = None
 
     def encode(self, readers: str) -> str:
         """From a table of `Request.readers`, a table of `row` and the features `f0`, `f1`..."""
@@ -156,13 +158,45 @@ class TableHistory:
             readers, passes = passes_by_row_id(
                 backend, request.layout, scheme, self.feeds, readers, self.cutoff or 0
             )
+            if self.roll_call:
+                self._call_the_roll(self.roll_call, readers, passes[0].labels)
         # The first table carries what the last step needs of the readers, which saves a join.
         carried = ["is_final", "identity", *map(request.layout.column, request.spelled)]
         parts = [(key, each, f"p{n}_") for n, each in enumerate(passes) for key in request.terms]
         found = [self._terms(*part, readers, [] if n else carried) for n, part in enumerate(parts)]
+        backend.sums_are_done()
         first, *others = found or [f"(SELECT row, {', '.join(carried)} FROM {readers})"]
         joined = f"SELECT * FROM {first}" + "".join(f" JOIN {t} USING (row)" for t in others)
         return backend.map(joined, partial(request.assembled, len(passes)), request.feature_schema)
+
+    def _call_the_roll(self, roll_call: RollCall, readers: str, labels: str) -> None:
+        backend, request = self.backend, self.request
+        fitted = [f for f in request.features if not isinstance(f.statistic, Code)]
+        columns = roll_call.compared(terms_of(fitted))
+        names = list(map(request.layout.column, columns))
+        counts = backend.collect(f"SELECT count(*) AS n, count(identity) AS k FROM {readers}")
+        everyone, inside = (column[0].as_py() for column in counts.columns)
+        roll_call.found = found = Membership(inside, everyone - inside)
+
+        def some(condition: str, count: int) -> str:
+            spread = f"abs(hash(row) % {count // SAMPLE + 1}) = 0"
+            return f"(SELECT * FROM {readers} WHERE {condition} AND {spread}) AS asked"
+
+        def tokens(*tables: str) -> str:
+            return ", ".join(f"{t}.{c} AS {t}_{n}" for t in tables for n, c in enumerate(names))
+
+        def search(ids: pa.Array) -> pa.Table:
+            tasks = [partial(_lookalikes, f, self.cutoff or 0, columns, ids) for f in self.feeds]
+            tables = [table for each in backend.run(tasks, heavy=True) for table in each]
+            return pa.concat_tables(tables or [numbered([pa.nulls(0, TOKEN)] * len(columns))])
+
+        pairs = backend.collect(f"""
+            SELECT {tokens("asked", "held")} FROM {some("NOT is_final", inside)}
+            JOIN {labels} AS held ON held.{names[0]} = asked.{names[0]} ORDER BY row""").columns
+        roll_call.check_members(numbered(pairs[: len(names)]), numbered(pairs[len(names) :]))
+        if request.kinds[roll_call.row_id] is Kind.TEXT:
+            strangers = f"SELECT {tokens('asked')} FROM {some('is_final', found.not_members)}"
+            roll_call.check_strangers(backend.collect(f"{strangers} ORDER BY row"), search)
 
     def _terms(
         self, key: Columns, each: Pass, prefix: str, readers: str, carried: list[str]
@@ -187,8 +221,9 @@ class TableHistory:
                    {each.tick} AS tick
             FROM {readers}"""
         inputs = [asked, labels, *(f"SELECT * FROM {side}" for side in sides.values())]
-        parts = []
-        for rows, own, *joined in zip(*(backend.shards(sql, count) for sql in inputs), strict=True):
+
+        def of_shard(tables: tuple[str, ...]) -> str:
+            rows, own, *joined = tables
             seen = asked = (
                 f"SELECT * {backend.dialect.without} (code), code AS category FROM {rows}"
             )
@@ -206,13 +241,14 @@ class TableHistory:
             seen = formulas.prepared(
                 f"(SELECT *, tick * {each.visibility.step} AS cutoff FROM ({seen}))"
             )
-            parts.append(
-                backend.table(
-                    chain({"seen": seen, "terms": f"SELECT {kept}, {named} FROM seen{joins}"})
-                )
+            terms = backend.table(
+                chain({"seen": seen, "terms": f"SELECT {kept}, {named} FROM seen{joins}"})
             )
             backend.drop(*states.values())
-        return backend.union(parts)
+            return terms
+
+        shards = backend.side_by_side(lambda sql: backend.shards(sql, count), inputs)
+        return backend.union(backend.side_by_side(of_shard, zip(*shards, strict=True)))
 
     def _values(
         self, key: Columns, each: Pass, formulas: Formulas
@@ -296,6 +332,10 @@ class TableHistory:
             [partial(_tokenized, read, key, names, schema) for read in self.final[key].files],
             schema,
         )
+
+
+def _lookalikes(feed: Feed, cutoff: int, columns: list[Columns], ids: pa.Array) -> list[pa.Table]:
+    return [lookalikes(labels.before(cutoff), columns, ids) for labels in feed()]
 
 
 def _tokenized(

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feast_encodings.definitions.evidence import Horizon
 from feast_encodings.definitions.schemes import Expanding, Fitted, KFold, LeaveOneOut, Ordered
@@ -139,6 +140,11 @@ def _in_order(values: pa.Array) -> Ints:
     if pa.types.is_floating(values.type):
         bits = to_numpy(values.cast(pa.float64())).view(np.int64)
         return np.where(bits < 0, -(bits & (2**63 - 1)), bits)
+    if pa.types.is_decimal(values.type) and (pc.max(pc.abs(values)).as_py() or 0) >= 2**63:
+        raise DefinitionError(
+            "order_by has numbers past 2^63, which can be ranked only in memory. Order by a "
+            "smaller number or a time."
+        )
     if pa.types.is_uint64(values.type):
         return np.bitwise_xor(to_numpy(values), np.uint64(2**63)).astype(np.int64)  # type: ignore[no-any-return]
     return to_numpy(

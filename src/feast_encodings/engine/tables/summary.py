@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-from feast_encodings.engine.sql import chain, select_list
+from feast_encodings.engine.sql import chain, select_list, stacked
 from feast_encodings.engine.state import StateQuery
 from feast_encodings.engine.visibility import AtCutoff
 
@@ -34,9 +34,8 @@ class SummaryQuery(StateQuery):
         summary = f"SELECT {self.partition}, native, {doubles} FROM cells"
         if self.earlier:
             merged = replace(self, measures=self.in_cells).aggregates("cells", prefix="c")
-            steps["pooled"] = (
-                f"{summary} UNION ALL "
-                f"SELECT {self.partition}, native, {', '.join(cells)} FROM {self.earlier}"
+            steps["pooled"] = stacked(
+                summary, f"SELECT {self.partition}, native, {', '.join(cells)} FROM {self.earlier}"
             )
             summary = f"""
                 SELECT {self.partition}, bool_or(native) AS native, {merged}
