@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from feast_encodings.cli.csv_option import csv_option
 from feast_encodings.cli.output import json_option, print_json, print_table, version_option
 from feast_encodings.cli.repo import Repo
 
@@ -158,14 +159,21 @@ def diff(repo: Repo, view: str, before: str, after: str, as_json: bool, **most: 
 @click.command()
 @click.argument("view")
 @click.option("--data", required=True, metavar="FILE", help="New traffic, as Parquet or CSV.")
+@csv_option
 @version_option
 @_thresholds
 def drift(
-    repo: Repo, view: str, data: str, version: str | None, as_json: bool, **most: float
+    repo: Repo,
+    view: str,
+    data: str,
+    csv_options: dict[str, Any],
+    version: str | None,
+    as_json: bool,
+    **most: float,
 ) -> None:
     """Compare a version of VIEW with new traffic."""
     with repo.encodings() as encodings:
-        result = encodings.drift(view, data, version=version)
+        result = encodings.drift(view, data, version=version, csv_options=csv_options)
     _print_drift(result, result.reasons(**most), as_json)
 
 

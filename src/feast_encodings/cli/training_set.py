@@ -1,9 +1,11 @@
 """training-set: features for rows of any number."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from feast_encodings.cli.csv_option import csv_option
 from feast_encodings.cli.output import json_option, print_json
 from feast_encodings.cli.repo import Repo
 
@@ -16,6 +18,7 @@ from feast_encodings.cli.repo import Repo
 )
 @click.option("--full-feature-names", is_flag=True, help="Name columns view__feature.")
 @click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
+@csv_option
 @json_option
 @click.pass_obj
 def training_set(
@@ -25,6 +28,7 @@ def training_set(
     output: Path,
     full_feature_names: bool,
     overwrite: bool,
+    csv_options: dict[str, Any],
     as_json: bool,
 ) -> None:
     """Write a training set in bounded memory.
@@ -33,7 +37,12 @@ def training_set(
     """
     with repo.encodings() as encodings:
         versions = encodings.training_set(
-            features, entities, output, full_feature_names=full_feature_names, overwrite=overwrite
+            features,
+            entities,
+            output,
+            full_feature_names=full_feature_names,
+            overwrite=overwrite,
+            csv_options=csv_options,
         )
     if as_json:
         print_json({"path": output, "versions": versions})

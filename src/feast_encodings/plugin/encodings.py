@@ -178,8 +178,12 @@ class Encodings:
         data: str | Path | pd.DataFrame | pa.Table,
         *,
         version: VersionRef | None = None,
+        csv_options: Mapping[str, Any] | None = None,
     ) -> Drift:
-        """How new traffic differs from the labels of a version."""
+        """How new traffic differs from the labels of a version.
+
+        `csv_options` say how a CSV file is written, as those of a CsvSource do.
+        """
         with self._open(view) as opened:
             found = _version(opened, version)
             used = [
@@ -188,7 +192,8 @@ class Encodings:
                 if name != found.definition.target.known_at
             ]
             if isinstance(data, str | Path):
-                source = workspace_of(self.store.provider, opened.name).sources.rows(str(data), "")
+                sources = workspace_of(self.store.provider, opened.name).sources
+                source = sources.traffic(str(data), found.definition, csv_options)
                 names = [
                     name for name in used if name in source.schema.names
                 ] or source.schema.names[:1]
@@ -221,14 +226,16 @@ class Encodings:
         *,
         full_feature_names: bool = False,
         overwrite: bool = False,
+        csv_options: Mapping[str, Any] | None = None,
     ) -> dict[str, str | None]:
         """Write features for the rows of a file or a SELECT to Parquet, in bounded memory.
 
-        `features` are views and references, or one service. Gives the versions that answered.
+        `features` are views and references, or one service. `csv_options` say how a CSV file is
+        written, as those of a CsvSource do. Gives the versions that answered.
         """
         self._progress("Writing the training set", 0, None)
         return write_training_set(
-            self.store, features, entities, Path(output), full_feature_names, overwrite
+            self.store, features, entities, Path(output), full_feature_names, overwrite, csv_options
         )
 
     def _declarations(self) -> dict[str, Declaration]:

@@ -1,9 +1,10 @@
 """Feast's data sources as ours."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from feast import FileSource, RepoConfig
@@ -18,6 +19,8 @@ from feast_encodings.plugin.entity_frame import EVENT_TIME
 from feast_encodings.plugin.offline_store import OfflineSource
 from feast_encodings.sources.csv import EXTENSIONS, CsvFiles
 from feast_encodings.sources.csv_columns import Roles
+from feast_encodings.sources.csv_notes import Shelf
+from feast_encodings.sources.csv_options import CsvOptions, SourceOptions
 from feast_encodings.sources.files import find_files
 from feast_encodings.sources.parquet import ParquetSource
 from feast_encodings.sources.query import Query, QuerySource
@@ -31,7 +34,7 @@ class Sources:
     memory: int
     offline_store: Callable[[], OfflineStore]
 
-    def open(self, source: DataSource, encoding: Encoding) -> Source:
+    def open(self, source: DataSource, encoding: Encoding, shelf: Shelf) -> Source:
         renames = source.field_mapping
         event_time = renames.get(source.timestamp_field, source.timestamp_field)
         if isinstance(source, DuckDBSource):
@@ -47,19 +50,32 @@ class Sources:
         assert isinstance(source, FileSource | CsvSource)
         files = find_files(source.name, *self.locate(source.path, source))
         if isinstance(source, CsvSource) or all(re.search(EXTENSIONS, f.name, re.I) for f in files):
-            options, roles = getattr(source, "options", {}), _roles(encoding, event_time, renames)
-            return CsvFiles(source.name, event_time, files, renames, options, roles, self.memory)
+            options = SourceOptions(getattr(source, "options", {}))
+            roles = _roles(encoding, event_time, renames)
+            return CsvFiles(
+                source.name, event_time, files, renames, options, roles, self.memory, shelf
+            )
         return ParquetSource(source.name, event_time, files, renames)
 
-    def rows(self, path: str, event_time: str) -> Source:
-        """Files that a user names for one call. In CSV, any column may be a key."""
+    def entities(self, path: str, keys: Sequence[str], options: Mapping[str, Any] | None) -> Source:
+        """Rows to encode, with all their columns."""
+        return self._rows(path, EVENT_TIME, Roles(keys, times=[EVENT_TIME]), options)
+
+    def traffic(self, path: str, encoding: Encoding, options: Mapping[str, Any] | None) -> Source:
+        """Rows to compare with a version. Their times do not matter."""
+        roles = replace(_roles(encoding, "", {}), times=[], mentioned="")
+        return self._rows(path, "", roles, options)
+
+    def _rows(
+        self, path: str, event_time: str, roles: Roles, options: Mapping[str, Any] | None
+    ) -> Source:
+        """Files that a user names for one call."""
         files = find_files(
             path, *self.locate(path if "://" in path else str(Path(path).absolute()))
         )
         if all(re.search(EXTENSIONS, file.name, re.I) for file in files):
-            return CsvFiles(
-                path, event_time, files, {}, {}, Roles(None, [event_time], []), self.memory
-            )
+            given = options if isinstance(options, CsvOptions) else CsvOptions(options or {})
+            return CsvFiles(path, event_time, files, {}, given, roles, self.memory)
         return ParquetSource(path, event_time, files, {})
 
     def select(self, text: str, beside: DataSource | None) -> Iterator[pa.Table]:
@@ -94,6 +110,11 @@ class Sources:
         return fs.LocalFileSystem(), str(self.repo / path)
 
 
+def key_columns(encoding: Encoding) -> list[str]:
+    """The columns whose values are told apart by how they are written."""
+    return [column for column, role in encoding.category_columns.items() if role != "order_by"]
+
+
 def _roles(encoding: Encoding, event_time: str, renames: dict[str, str]) -> Roles:
     stored, target = {new: old for old, new in renames.items()}, encoding.target
     matched = target.positive is not None or bool(target.classes)
@@ -101,9 +122,10 @@ def _roles(encoding: Encoding, event_time: str, renames: dict[str, str]) -> Role
     def named(*columns: str | None) -> list[str]:
         return [stored.get(column, column) for column in columns if column]
 
-    keys = [column for column, role in encoding.category_columns.items() if role != "order_by"]
     return Roles(
-        keys=named(*keys, target.column if matched else None),
+        keys=named(*key_columns(encoding), target.column if matched else None),
         times=named(event_time, target.known_at),
         numbers=named(None if matched else target.column, target.weight, target.trials),
+        others=sorted({*named(*encoding.category_columns), *renames}),
+        mentioned=(encoding.where or "").replace('""', '"'),
     )

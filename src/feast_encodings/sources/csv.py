@@ -1,25 +1,38 @@
-"""CSV and TSV files, read by DuckDB."""
+"""CSV and TSV files as one table."""
 
-import glob
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 
-import duckdb
 import pyarrow as pa
-from pyarrow import fs
 
+from feast_encodings.engine.arrays import is_text
 from feast_encodings.engine.database import connect
-from feast_encodings.engine.sql import quoted
+from feast_encodings.engine.timestamps import parse_times
 from feast_encodings.errors import DataError
-from feast_encodings.sources.csv_columns import LOSSLESS, Inspection, Reading, Roles, call
+from feast_encodings.sources.csv_columns import Inspection, Roles, inspect, on_column
+from feast_encodings.sources.csv_forms import TEXT, Form
+from feast_encodings.sources.csv_header import respelled
+from feast_encodings.sources.csv_notes import Shelf, read_notes, write_notes
+from feast_encodings.sources.csv_options import CsvOptions
+from feast_encodings.sources.csv_text import CsvText
 from feast_encodings.sources.files import File, partition_types
 from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
 EXTENSIONS = r"\.(csv|tsv|txt)(\.gz|\.zst)?$"
+
+#: Raise it when a file may read otherwise than before, or the lists of forms change. Stored labels
+#: and notes are then made anew.
+_REVISION = 2
+
+
+@dataclass(frozen=True)
+class _Column:
+    """A column in one file."""
+
+    position: int
+    forms: Sequence[Form]
+    is_empty: bool
 
 
 @dataclass
@@ -28,40 +41,20 @@ class CsvFiles(Source):
     event_time: str
     files: list[File]
     renames: Mapping[str, str]
-    options: Mapping[str, Any]
+    options: CsvOptions
     roles: Roles
     memory_limit: int | None = None
+    shelf: Shelf | None = None
 
     def __post_init__(self) -> None:
-        self._identities = [file.identity() for file in self.files]
-
-    @cached_property
-    def _readings(self) -> list[Reading]:
-        """A key has one type in all files."""
-        readings = []
-        for file in self.files:
-            with self._opened(file) as (connection, path):
-                readings.append(
-                    Inspection(connection, path, file.path, self.options).reading(self.roles)
-                )
-
-        def typed(key: str) -> str:
-            fits = [reading.fits[key] for reading in readings if key in reading.fits]
-            datatype = next((t for t in LOSSLESS if all(t in each for each in fits)), "VARCHAR")
-            return f"CAST({quoted(key)} AS {datatype})"
-
-        return [
-            replace(r, columns={**r.columns, **{key: typed(key) for key in r.fits}})
-            for r in readings
+        self._texts = [
+            CsvText(file, file.identity(), self.options, self.memory_limit) for file in self.files
         ]
 
     @cached_property
     def schema(self) -> pa.Schema:
-        types: dict[str, pa.DataType] = {}
-        for file, reading in zip(self.files, self._readings, strict=True):
-            with self._opened(file) as (connection, path):
-                empty = connection.sql(_select(path, reading, list(reading.columns))).limit(0)
-                types |= {field.name: field.type for field in empty.to_arrow_table().schema}
+        names = dict.fromkeys(name for columns in self._columns for name in columns)
+        types = {name: self._common_type(name) for name in names}
         types |= {
             name: each for name, each in partition_types(self.files).items() if name not in types
         }
@@ -69,52 +62,94 @@ class CsvFiles(Source):
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        how = self.event_time, sorted(self.renames.items()), sorted(self.options.items())
         return [
-            Piece(
-                file.name,
-                digest(identity, how) if identity else None,
-                partial(self._batches, number),
-            )
-            for number, (file, identity) in enumerate(
-                zip(self.files, self._identities, strict=True)
-            )
+            Piece(text.file.name, self._state(text), partial(self._batches, number))
+            for number, text in enumerate(self._texts)
         ]
 
+    def _state(self, text: CsvText, *more: object) -> str | None:
+        how = _REVISION, self.event_time, sorted(self.renames.items()), sorted(self.options.items())
+        return digest(text.identity, how, *more) if text.identity else None
+
+    @cached_property
+    def _inspections(self) -> list[Inspection]:
+        known = read_notes(self.shelf) if self.shelf else {}
+        states = [self._state(text, self.roles) or "" for text in self._texts]
+        found = [
+            known.get(state) or inspect(text, self.roles)
+            for state, text in zip(states, self._texts, strict=True)
+        ]
+        notes = {state: each for state, each in zip(states, found, strict=True) if state}
+        if self.shelf and notes != known:
+            write_notes(self.shelf, notes)
+        return found
+
+    @cached_property
+    def _columns(self) -> list[dict[str, _Column]]:
+        """Of each file, under the names that the definition or an earlier file gives them."""
+        files, known = [], self.roles.wanted
+        forms_of = cache(partial(self.roles.forms, options=self.options))
+        for inspection in self._inspections:
+            written, columns = inspection.header.columns, {}
+            names = respelled(respelled(list(written), self.roles.wanted), known)
+            for position, (name, declared, fits) in enumerate(
+                zip(names, written.values(), inspection.fits, strict=True)
+            ):
+                forms = [_declared(declared)] if declared else forms_of(name)
+                fitting = forms if fits is None else [forms[number] for number in fits]
+                columns[name] = _Column(position, fitting, fits is None and not declared)
+            files.append(columns)
+            known = known | columns.keys()
+        return files
+
+    def _common_type(self, name: str) -> pa.DataType:
+        """The first type that the column fits in every file."""
+        found = [columns[name] for columns in self._columns if name in columns]
+        if name not in self.roles.wanted and all(column.is_empty for column in found):
+            return TEXT.datatype
+        types = [[form.datatype for form in column.forms] for column in found]
+        for datatype in types[0]:
+            if all(datatype in each for each in types):
+                return datatype
+        raise DataError(
+            f"column '{name}' is {' in some files and '.join({str(each[0]) for each in types})} "
+            "in others. Write it one way in all."
+        )
+
     def _batches(self, number: int, columns: Sequence[str]) -> Iterator[pa.Table]:
-        file, reading = self.files[number], self._readings[number]
+        text, present = self._texts[number], self._columns[number]
         stored = {new: old for old, new in self.renames.items()}
         olds = {name: stored.get(name, name) for name in columns}
-        if lacking := set(olds.values()) - reading.columns.keys() - file.partition.keys():
-            raise DataError(f"{file.path} has no column '{min(lacking)}'. Check its header.")
-        with self._opened(file) as (connection, path):
-            sql = _select(path, reading, [old for old in olds.values() if old in reading.columns])
-            reader = connection.sql(sql).to_arrow_reader(1 << 19)
-            for table in in_batches(reader, reader.schema):
+        if lacking := set(olds.values()) - present.keys() - text.file.partition.keys():
+            raise DataError(f"{text.file.path} has no column '{min(lacking)}'. Check its header.")
+        types = {old: self.schema.field(name).type for name, old in olds.items()}
+        read = [old for old in types if old in present]
+        with text.rows(self._inspections[number].header) as rows:
+            if self.roles.times:  # where rows need a time, one of empty cells is only padding
+                rows = rows.filter(f"trim(concat({', '.join(rows.columns)})) <> ''")
+            selected = ", ".join(_sql(present[old], types[old]) for old in read)
+            reader = rows.select(selected or "*").to_arrow_reader(1 << 19)
+            for batch in in_batches(reader, reader.schema):
+                table = batch.rename_columns(read) if read else batch
                 yield pa.table(
-                    {
-                        name: file.column(table, old, self.schema.field(name).type)
-                        for name, old in olds.items()
-                    }
+                    {name: _typed(text.file, table, old, types[old]) for name, old in olds.items()}
                 )
 
-    @contextmanager
-    def _opened(self, file: File) -> Iterator[tuple[duckdb.DuckDBPyConnection, str]]:
-        with ExitStack() as stack:
-            connection, path = stack.enter_context(connect(self.memory_limit)), file.path
-            if not file.is_local:
-                folder = stack.enter_context(tempfile.TemporaryDirectory())
-                path = f"{folder}/{file.name.split('/')[-1]}"
-                fs.copy_files(file.path, path, source_filesystem=file.filesystem)
-            try:
-                yield connection, glob.escape(path)
-            except (duckdb.Error, OSError) as error:
-                raise DataError(
-                    f"{file.path} cannot be read as CSV. Pass any option that DuckDB suggests in "
-                    f"CsvSource(..., options=). {error}"
-                ) from None
+
+@cache
+def _declared(name: str) -> Form:
+    """DuckDB has already read the column in the type that an option names."""
+    with connect(None) as connection:
+        nothing = connection.sql(f"SELECT CAST(NULL AS {connection.sqltype(name)})")
+        return Form(nothing.to_arrow_table().schema.types[0], "value")
 
 
-def _select(path: str, reading: Reading, names: Sequence[str]) -> str:
-    columns = ", ".join(f"{reading.columns[name]} AS {quoted(name)}" for name in names)
-    return f"SELECT {columns} FROM {call('read_csv', path, reading.options)}"
+def _sql(column: _Column, datatype: pa.DataType) -> str:
+    form = next(form for form in column.forms if form.datatype == datatype)
+    return f"{on_column(form.sql, column.position)} AS typed{column.position}"
+
+
+def _typed(file: File, rows: pa.Table, name: str, datatype: pa.DataType) -> pa.ChunkedArray:
+    if pa.types.is_timestamp(datatype) and name in rows.column_names and is_text(rows[name].type):
+        return pa.chunked_array([parse_times(rows[name], datatype.unit).cast(datatype)])
+    return file.column(rows, name, datatype)

@@ -1,128 +1,117 @@
-"""Guards on DuckDB's reading of one CSV file, for what an encoding cannot leave to a guess: a key
-is never retyped, and a day is never taken for a month."""
+"""Which forms the columns of one CSV file fit, given what a definition does with them."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import duckdb
 
-from feast_encodings.engine.sql import literal, quoted
 from feast_encodings.errors import DataError
+from feast_encodings.sources import csv_forms
+from feast_encodings.sources.csv_forms import Form
+from feast_encodings.sources.csv_header import Header, respelled
+from feast_encodings.sources.csv_options import CsvOptions
+from feast_encodings.sources.csv_text import CsvText
 
-#: A key gets the first of these types that loses nothing of any of its values.
-LOSSLESS = {
-    "BIGINT": r"regexp_full_match(value, '(0|-?[1-9][0-9]*)(\.0)?')"
-    " AND TRY_CAST(value AS BIGINT) IS NOT NULL",
-    "BOOLEAN": "lower(value) IN ('true', 'false')",
-    "DOUBLE": "CAST(TRY_CAST(value AS DOUBLE) AS VARCHAR) = value",
-}
-_ISO = r"regexp_matches(value, '^\d\d\d\d-\d\d-\d\d($|[T ]\d\d:[^A-Y]*$)')"
+#: Most forms fail within this many rows, and need not be tried on the rest.
+_FIRST_ROWS = 2048
+
+#: A column's position, and a condition on its values.
+Test = tuple[int, str]
 
 
 @dataclass(frozen=True)
 class Roles:
     """What a definition does with columns, by their names in the file."""
 
-    #: None stands for every column but the times.
-    keys: Sequence[str] | None
-    times: Sequence[str]
-    numbers: Sequence[str]
+    keys: Sequence[str] = ()
+    times: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    #: Other columns that are used by name.
+    others: Sequence[str] = ()
+    #: Any column that this text mentions is used too. None stands for all.
+    mentioned: str | None = None
+
+    @property
+    def wanted(self) -> set[str]:
+        return {*self.keys, *self.times, *self.numbers, *self.others}
+
+    def forms(self, name: str, options: CsvOptions) -> list[Form]:
+        if name in self.times:
+            is_key = name in self.keys
+            return csv_forms.text_time_forms(options) if is_key else csv_forms.time_forms(options)
+        if name in self.keys:
+            return csv_forms.key_forms()
+        if name in self.numbers:
+            return csv_forms.number_forms(options)
+        is_used = self.mentioned is None or name.lower() in self.mentioned.lower()
+        return (
+            csv_forms.other_forms(options) if is_used or name in self.others else [csv_forms.TEXT]
+        )
 
 
 @dataclass(frozen=True)
-class Reading:
-    """DuckDB's options, SQL for each column with keys as text, and the types that each key fits."""
-
-    options: Mapping[str, Any]
-    columns: Mapping[str, str]
-    fits: Mapping[str, Sequence[str]]
-
-
-def call(function: str, path: str, options: Mapping[str, Any]) -> str:
-    arguments = "".join(f", {quoted(name)} = {literal(value)}" for name, value in options.items())
-    return f"{function}({literal(path)}{arguments})"
-
-
 class Inspection:
-    def __init__(
-        self, connection: duckdb.DuckDBPyConnection, path: str, name: str, given: Mapping[str, Any]
-    ) -> None:
-        self._connection, self._path, self._name, self._given = connection, path, name, given
-        self._options = {"sample_size": -1, "hive_partitioning": False, **given}
+    """What one pass over a file showed. It holds none of the file's values."""
 
-    def reading(self, roles: Roles) -> Reading:
-        types, formats = self._sniff()
-        expected = {*(roles.keys or ()), *roles.times, *roles.numbers}
-        if roles.keys is not None and expected.isdisjoint(types):
-            raise DataError(
-                f"{self._name} has none of the view's columns; its header reads "
-                f"{list(types)!r:.200}. Check the names and their capitals. For a title above the "
-                "header or another delimiter, pass CsvSource(..., options={'skip': 2}) or 'delim'."
-            )
-        numbers = [name for name in roles.numbers if name in types]
-        declared = self._given.get("types") or {}
-        free = [name for name in types if name not in declared]
-        times = [name for name in free if name in roles.times]
-        keys = [n for n in free if n not in times and (roles.keys is None or n in roles.keys)]
-        columns = {name: quoted(name) for name in types}
-        columns |= {name: self._time(name, formats) for name in times}
-        columns |= {n: self._empty(n) for n in numbers if n in free and types[n] == "VARCHAR"}
-        fits = {key: [t for t, test in LOSSLESS.items() if self._holds(key, test)] for key in keys}
-        text = dict.fromkeys([*keys, *times], "VARCHAR") | declared
-        return Reading(self._options | ({"types": text} if text else {}), columns, fits)
+    header: Header
+    #: For each column, the positions of the forms that it fits. None if it has no values.
+    fits: list[list[int] | None]
 
-    def _sniff(self) -> tuple[dict[str, str], list[str]]:
-        """The columns' types, and the forms of their times."""
-        sniffed = call("sniff_csv", self._path, self._options)
-        sql = f"SELECT Columns, TimestampFormat, DateFormat FROM {sniffed}"
-        ((columns, *formats),) = self._connection.sql(sql).fetchall()
-        return {column["name"]: column["type"] for column in columns}, list(filter(None, formats))
 
-    def _example(self, column: str, condition: str = "true") -> str | None:
-        """The first text in the column that meets a condition on `value`."""
-        options = {name: value for name, value in self._options.items() if name != "types"}
-        rows = call("read_csv", self._path, options | {"all_varchar": True})
-        values = f"SELECT {quoted(column)} AS value FROM {rows}"
-        found = self._connection.sql(
-            f"FROM ({values}) WHERE value IS NOT NULL AND {condition} LIMIT 1"
-        ).fetchall()
-        return found[0][0] if found else None
+def inspect(text: CsvText, roles: Roles) -> Inspection:
+    header = text.header(roles.wanted)
+    names = respelled(list(header.columns), roles.wanted)
+    forms = [
+        [csv_forms.TEXT] if declared else roles.forms(name, text.options)
+        for name, declared in zip(names, header.columns.values(), strict=True)
+    ]
+    tests = {(n, t) for n, each in enumerate(forms) for f in each for t in (f.test, f.unless)}
+    with text.rows(header) as rows:
+        misfits = _misfits(rows.limit(_FIRST_ROWS), tests)
+        misfits |= _misfits(rows, tests - misfits.keys())
+    fits: list[list[int] | None] = []
+    for column, (name, each) in enumerate(zip(names, forms, strict=True)):
+        failed = {test: value for (n, test), value in misfits.items() if n == column}
+        fit = [
+            n for n, form in enumerate(each) if form.test not in failed and form.unless in failed
+        ]
+        if failed and not fit:
+            if name in roles.times:
+                raise _not_times(text, name, failed[each[-1].test])
+            raise _not_numbers(text, name, failed[each[0].test])
+        fits.append(fit if failed else None)  # "false" fails on any value
+    return Inspection(header, fits)
 
-    def _holds(self, column: str, condition: str) -> bool:
-        return self._example(column, f"NOT coalesce({condition}, false)") is None
 
-    def _empty(self, column: str) -> str:
-        """A column of numbers that DuckDB takes for text must have no values."""
-        if (first := self._example(column)) is not None:
-            odd = "NOT coalesce(isfinite(TRY_CAST(value AS DOUBLE)), false)"
-            example = self._example(column, odd) or first
-            raise DataError(
-                f"column '{column}' of {self._name} is not all numbers: it has {example!r:.60}. "
-                "For text labels, give the Target positive= or classes=. Or tell CsvSource how "
-                "they are written: options={'decimal_separator': ','}, 'thousands', or 'nullstr'."
-            )
-        return "CAST(NULL AS DOUBLE)"
+def on_column(sql: str, column: int) -> str:
+    """A form's SQL, for the cell in this column. Text in quotes is left alone."""
+    return re.sub(r"('[^']*')|\bvalue\b", lambda match: match[1] or f"c{column}", sql)
 
-    def _time(self, column: str, sniffed: list[str]) -> str:
-        """ISO text stays text, which keeps its nanoseconds."""
-        given = [self._given[o] for o in ("timestampformat", "dateformat") if o in self._given]
-        if given and self._parses(column, given):
-            return f"strptime({quoted(column)}, {literal(given)})"
-        if self._holds(column, _ISO):
-            return quoted(column)
-        formats = [form for form in sniffed if "%Y" in form and not given]
-        swap = str.maketrans("dm", "md")
-        swapped = [form.translate(swap) for form in formats if not form.startswith("%Y")]
-        if self._parses(column, formats) and not self._parses(column, swapped):
-            return f"strptime({quoted(column)}, {literal(formats)})"
-        example = self._example(column, f"NOT {_ISO}")
-        raise DataError(
-            f"column '{column}' of {self._name} has times such as {example!r:.60}, in a form that "
-            "is ambiguous or unknown. Write them as ISO 8601, or say how they are written, as in "
-            "CsvSource(..., options={'timestampformat': '%d/%m/%Y %H:%M'})."
-        )
 
-    def _parses(self, column: str, formats: list[str]) -> bool:
-        parsed = f"year(try_strptime(value, {literal(formats)})) > 999"
-        return bool(formats) and self._holds(column, parsed)
+def _misfits(rows: duckdb.DuckDBPyRelation, tests: Collection[Test]) -> dict[Test, str]:
+    """The tests that fail, each with a value that it fails on."""
+    examples = (
+        on_column(f"min(CASE WHEN NOT coalesce({test}, false) THEN value END)", column)
+        for column, test in tests
+    )
+    ((_, *found),) = rows.aggregate(", ".join(["count(*)", *examples])).fetchall()
+    return {test: value for test, value in zip(tests, found, strict=True) if value is not None}
+
+
+def _not_numbers(text: CsvText, name: str, example: str) -> DataError:
+    spell = text.options.spell
+    return DataError(
+        f"column '{name}' of {text.file.path} is not all numbers: it has {example!r:.60}. For "
+        "text labels, give the Target positive= or classes=. Or say how they are written, as with "
+        f"{spell('decimal_separator', ',')}, `thousands`, or `nullstr` for missing ones."
+    )
+
+
+def _not_times(text: CsvText, name: str, example: str) -> DataError:
+    remedy = text.options.spell("timestampformat", "%d/%m/%Y %H:%M")
+    return DataError(
+        f"column '{name}' of {text.file.path} has times such as {example!r:.60}, in a form that "
+        "is ambiguous or unknown. Write them as ISO 8601, or say how they are written, as with "
+        f"{remedy}, or `nullstr` for missing ones."
+    )
