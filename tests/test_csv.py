@@ -17,9 +17,9 @@ from pyarrow import fs
 
 from feast_encodings import Count, CsvSource, DataError, Mean, Target
 from feast_encodings.engine.timestamps import read_times
-from feast_encodings.sources import csv as csv_source
-from feast_encodings.sources.csv_columns import Roles
-from feast_encodings.sources.csv_options import SourceOptions
+from feast_encodings.sources.csv import table as csv_source
+from feast_encodings.sources.csv.columns import Roles
+from feast_encodings.sources.csv.options import SourceOptions
 from feast_encodings.sources.files import find_files
 from repos import Repo, assert_close, day, ours
 from sales import NAMED, text, values

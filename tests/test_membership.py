@@ -9,7 +9,7 @@ from feast import FeatureService
 
 from feast_encodings import KFold, Membership, RequestError
 from feast_encodings.sklearn import TargetEncoder
-from repos import day, either_memory
+from repos import day, either_memory, ours
 
 RANDOM, N = np.random.default_rng(0), 48
 ROWS = pd.DataFrame(
@@ -103,3 +103,10 @@ def test_the_transformer_makes_the_same_checks():
         encoder.transform(ROWS)
     with pytest.raises(RequestError, match="other keys"):
         encoder.transform(renumbered(ROWS).assign(id=PADDED))
+
+
+def test_the_command_says_how_many_rows_were_held_out(repo):
+    fitted(repo, ROWS[:40])
+    ROWS.to_parquet(rows := repo.path / "rows.parquet")
+    output = ours("-c", repo.path, "training-set", "risk", "-e", rows, "-o", repo.path / "out")
+    assert "risk: 40 rows held out, 8 not members." in output

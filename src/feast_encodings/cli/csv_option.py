@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from feast_encodings.sources.csv_options import CommandOptions
+from feast_encodings.sources.csv.options import CommandOptions
 
 
 def _parsed(context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> CommandOptions:

@@ -45,9 +45,13 @@ def training_set(
             csv_options=csv_options,
         )
     if as_json:
-        print_json({"path": output, "versions": versions})
+        print_json({"path": output, "versions": versions, "membership": versions.membership})
     else:
         used = ", ".join(
             f"{view} ({version or 'its source'})" for view, version in versions.items()
         )
         click.echo(f"Wrote {output}, from {used}.")
+        for view, rows in versions.membership.items():
+            click.echo(
+                f"{view}: {rows.held_out:,} rows held out, {rows.not_members:,} not members."
+            )

@@ -1,6 +1,7 @@
 """Storing a source's labels, so that what the newest version has already is neither read nor
 written again."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,7 +48,7 @@ class Snapshot:
         elif old:
             tables = self._changes(labels, old)
             # The same labels in another order are the same data.
-            digest = earlier[0].digest if set(tables) == set(old) else digest
+            digest = earlier[0].digest if Counter(tables) == Counter(old) else digest
         else:
             tables = [self._put(labels, content, digest)] if len(labels) else []
         tally = labels.tally

@@ -26,7 +26,7 @@ from feast_encodings.lifecycle.settings import Engine
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin.declaration import Declaration
 from feast_encodings.plugin.source import declaration_of, workspace_of
-from feast_encodings.plugin.training_set import write_training_set
+from feast_encodings.plugin.training_set import Written, write_training_set
 from feast_encodings.versions.manifest import Version
 
 ViewRef = str | FeatureView
@@ -227,7 +227,7 @@ class Encodings:
         full_feature_names: bool = False,
         overwrite: bool = False,
         csv_options: Mapping[str, Any] | None = None,
-    ) -> dict[str, str | None]:
+    ) -> Written:
         """Write features for the rows of a file or a SELECT to Parquet, in bounded memory.
 
         `features` are views and references, or one service. `csv_options` say how a CSV file is

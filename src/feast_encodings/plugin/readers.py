@@ -1,8 +1,5 @@
 """Feast's data sources as ours."""
 
-from feast.data_format import DeltaFormat
-from feast_encodings.sources.delta import DeltaSource
-from feast_encodings.sources.files import is_delta_table
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 from feast import FileSource, RepoConfig
-from feast.data_format import ParquetFormat
+from feast.data_format import DeltaFormat, ParquetFormat
 from feast.data_source import DataSource
 from feast.infra.offline_stores.offline_store import OfflineStore
 from pyarrow import fs
@@ -20,11 +17,12 @@ from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.plugin.data_sources import CsvSource, DuckDBSource
 from feast_encodings.plugin.entity_frame import EVENT_TIME
 from feast_encodings.plugin.offline_store import OfflineSource
-from feast_encodings.sources.csv import EXTENSIONS, CsvFiles
-from feast_encodings.sources.csv_columns import Roles
-from feast_encodings.sources.csv_notes import Shelf
-from feast_encodings.sources.csv_options import CsvOptions, SourceOptions
-from feast_encodings.sources.files import find_files
+from feast_encodings.sources.csv.columns import Roles
+from feast_encodings.sources.csv.notes import NoteFolder
+from feast_encodings.sources.csv.options import CsvOptions, SourceOptions
+from feast_encodings.sources.csv.table import EXTENSIONS, CsvFiles
+from feast_encodings.sources.delta import DeltaSource
+from feast_encodings.sources.files import find_files, is_delta_table
 from feast_encodings.sources.parquet import ParquetSource
 from feast_encodings.sources.query import Query, QuerySource
 from feast_encodings.sources.source import Source
@@ -37,7 +35,7 @@ class Sources:
     memory: int
     offline_store: Callable[[], OfflineStore]
 
-    def open(self, source: DataSource, encoding: Encoding, shelf: Shelf) -> Source:
+    def open(self, source: DataSource, encoding: Encoding, note_folder: NoteFolder) -> Source:
         renames = source.field_mapping
         event_time = renames.get(source.timestamp_field, source.timestamp_field)
         if isinstance(source, DuckDBSource):
@@ -61,7 +59,7 @@ class Sources:
             options = SourceOptions(getattr(source, "options", {}))
             roles = _roles(encoding, event_time, renames)
             return CsvFiles(
-                source.name, event_time, files, renames, options, roles, self.memory, shelf
+                source.name, event_time, files, renames, options, roles, self.memory, note_folder
             )
         asked = [*encoding.columns, event_time]
         return ParquetSource(source.name, event_time, files, renames, asked)

@@ -19,6 +19,14 @@ from feast_encodings.plugin.retrieval import EncodingJob
 from feast_encodings.plugin.source import declaration_of, workspace_of
 
 
+class Written(dict[str, str | None]):
+    """For each view, the version that answered, or None where its source did."""
+
+    def __init__(self, job: EncodingJob) -> None:
+        super().__init__(job.encoding_versions)
+        self.membership = job.membership
+
+
 def write_training_set(
     store: FeatureStore,
     names: Sequence[str],
@@ -27,7 +35,7 @@ def write_training_set(
     full_names: bool,
     overwrite: bool,
     csv_options: Mapping[str, Any] | None,
-) -> dict[str, str | None]:
+) -> Written:
     features = _features(store, names)
     with _rows(store, names[0], str(entities), _keys(store, features), csv_options) as rows:
         job = store.get_historical_features(rows, features, full_names)
@@ -39,7 +47,7 @@ def write_training_set(
             raise RequestError(
                 f"{output} exists. Name another file, or pass --overwrite."
             ) from None
-    return job.encoding_versions
+    return Written(job)
 
 
 @contextmanager

@@ -97,8 +97,8 @@ class Workspace:
         backend: Backend | None,
     ) -> Source:
         if source.source_type() != DataSourceProto.BATCH_SPARK:
-            shelf = self.settings.folder(self.repo) / project / view
-            return self.sources.open(source, encoding, shelf)
+            note_folder = self.settings.folder(self.repo) / project / view
+            return self.sources.open(source, encoding, note_folder)
         from feast_encodings.engine.tables.spark import Spark
         from feast_encodings.sources.spark import SparkRows
 

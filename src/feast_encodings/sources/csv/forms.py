@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from feast_encodings.engine.sql import literal
 from feast_encodings.engine.timestamps import CLOCK, DAY, INFINITY, ZONE
-from feast_encodings.sources.csv_options import CsvOptions
+from feast_encodings.sources.csv.options import CsvOptions
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from feast_encodings.engine.arrays import is_text
 from feast_encodings.engine.database import connect
 from feast_encodings.engine.timestamps import parse_times
 from feast_encodings.errors import DataError
-from feast_encodings.sources.csv_columns import Inspection, Roles, inspect, on_column
-from feast_encodings.sources.csv_forms import TEXT, Form
-from feast_encodings.sources.csv_header import respelled
-from feast_encodings.sources.csv_notes import Shelf, read_notes, write_notes
-from feast_encodings.sources.csv_options import CsvOptions
-from feast_encodings.sources.csv_text import CsvText
+from feast_encodings.sources.csv.columns import Inspection, Roles, inspect, on_column
+from feast_encodings.sources.csv.forms import TEXT, Form
+from feast_encodings.sources.csv.header import respelled
+from feast_encodings.sources.csv.notes import NoteFolder, read_notes, write_notes
+from feast_encodings.sources.csv.options import CsvOptions
+from feast_encodings.sources.csv.text import CsvText
 from feast_encodings.sources.files import File, partition_types
 from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
@@ -44,7 +44,7 @@ class CsvFiles(Source):
     options: CsvOptions
     roles: Roles
     memory_limit: int | None = None
-    shelf: Shelf | None = None
+    note_folder: NoteFolder | None = None
 
     def __post_init__(self) -> None:
         self._texts = [
@@ -73,15 +73,15 @@ class CsvFiles(Source):
 
     @cached_property
     def _inspections(self) -> list[Inspection]:
-        known = read_notes(self.shelf) if self.shelf else {}
+        known = read_notes(self.note_folder) if self.note_folder else {}
         states = [self._state(text, self.roles) or "" for text in self._texts]
         found = [
             known.get(state) or inspect(text, self.roles)
             for state, text in zip(states, self._texts, strict=True)
         ]
         notes = {state: each for state, each in zip(states, found, strict=True) if state}
-        if self.shelf and notes != known:
-            write_notes(self.shelf, notes)
+        if self.note_folder and notes != known:
+            write_notes(self.note_folder, notes)
         return found
 
     @cached_property

@@ -6,14 +6,14 @@ from typing import Protocol
 
 from pydantic import TypeAdapter
 
-from feast_encodings.sources.csv_columns import Inspection
+from feast_encodings.sources.csv.columns import Inspection
 
 # One document for all of a source's files, written whole, so that old notes never pile up.
 _NAME = "csv-notes.json"
 _DOCUMENT = TypeAdapter(dict[str, Inspection])
 
 
-class Shelf(Protocol):
+class NoteFolder(Protocol):
     """A place for small files that belong to one view."""
 
     def read(self, name: str) -> bytes | None: ...
@@ -21,13 +21,13 @@ class Shelf(Protocol):
     def replace(self, name: str, content: bytes) -> None: ...
 
 
-def read_notes(shelf: Shelf) -> dict[str, Inspection]:
+def read_notes(note_folder: NoteFolder) -> dict[str, Inspection]:
     with suppress(Exception):  # notes only save time, and each storage has errors of its own
-        return _DOCUMENT.validate_json(shelf.read(_NAME) or b"{}")
+        return _DOCUMENT.validate_json(note_folder.read(_NAME) or b"{}")
     return {}
 
 
-def write_notes(shelf: Shelf, notes: Mapping[str, Inspection]) -> None:
+def write_notes(note_folder: NoteFolder, notes: Mapping[str, Inspection]) -> None:
     content = _DOCUMENT.dump_json(dict(notes))
     with suppress(Exception):
-        shelf.replace(_NAME, content)
+        note_folder.replace(_NAME, content)

@@ -16,8 +16,8 @@ import pyarrow as pa
 from feast_encodings.engine.database import connect
 from feast_encodings.engine.sql import quoted
 from feast_encodings.errors import DataError
-from feast_encodings.sources.csv_header import FIRST_LINES, Header, find_header
-from feast_encodings.sources.csv_options import CsvOptions
+from feast_encodings.sources.csv.header import FIRST_LINES, Header, find_header
+from feast_encodings.sources.csv.options import CsvOptions
 from feast_encodings.sources.files import File
 
 #: Arrow's words for DuckDB's.
@@ -53,7 +53,7 @@ class CsvText:
                 for _ in range(header.lines_above):
                     text.readline()
                 shutil.copyfileobj(text, copy, 1 << 20)
-            self._check_unchanged()
+            self.file.check_unchanged(self.identity)
             is_strict = not self.options.get("ignore_errors")
             options = CsvOptions(self.options, store_rejects=is_strict)
             if options.get("null_padding"):
@@ -71,13 +71,6 @@ class CsvText:
             self.file.path, compression=_COMPRESSIONS.get(given, given)
         )
         return io.TextIOWrapper(stream, self.options.get("encoding", "utf-8"))
-
-    def _check_unchanged(self) -> None:
-        if self.file.identity() != self.identity:
-            raise DataError(
-                f"{self.file.path} changed while it was being read. Run this again once it is "
-                "written."
-            )
 
     def _check_lines(self, connection: duckdb.DuckDBPyConnection, header: Header) -> None:
         """A line of spaces is the only one that may be passed over."""

@@ -16,7 +16,7 @@ import duckdb
 
 from feast_encodings.engine.sql import literal, quoted
 from feast_encodings.errors import DataError
-from feast_encodings.sources.csv_options import CsvOptions
+from feast_encodings.sources.csv.options import CsvOptions
 
 #: The header must be among this many lines.
 FIRST_LINES = 100

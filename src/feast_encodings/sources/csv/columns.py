@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import duckdb
 
 from feast_encodings.errors import DataError
-from feast_encodings.sources import csv_forms
-from feast_encodings.sources.csv_forms import Form
-from feast_encodings.sources.csv_header import Header, respelled
-from feast_encodings.sources.csv_options import CsvOptions
-from feast_encodings.sources.csv_text import CsvText
+from feast_encodings.sources.csv import forms as csv_forms
+from feast_encodings.sources.csv.forms import Form
+from feast_encodings.sources.csv.header import Header, respelled
+from feast_encodings.sources.csv.options import CsvOptions
+from feast_encodings.sources.csv.text import CsvText
 
 #: Most forms fail within this many rows, and need not be tried on the rest.
 _FIRST_ROWS = 2048
