@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 from repos import Repo
 from sales import expected  # noqa: F401
-from servers import deployed, postgres, redis, s3  # noqa: F401
+from servers import clickhouse, deployed, postgres, redis, s3, trino  # noqa: F401
 
 settings.register_profile(
     "seeded",
@@ -23,6 +23,18 @@ settings.load_profile("seeded")
 @pytest.fixture
 def repo(tmp_path):
     return Repo(tmp_path / "repo")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark each test by the servers that it asks for."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        needs = {*getattr(item, "fixturenames", ()), parameters.get("deployed")}
+        if needs & {"postgres", "redis", "s3"}:
+            item.add_marker("server")
+        if needs & {"clickhouse", "trino"}:
+            item.add_marker("warehouse")
 
 
 @pytest.hookimpl(wrapper=True)

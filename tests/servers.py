@@ -9,12 +9,14 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
 from repos import BIN, Repo, run
 
+TRINO = Path(__file__).parent.parent / ".cache/trino"
 S3_KEYS = {
     "AWS_ACCESS_KEY_ID": "test-key",
     "AWS_SECRET_ACCESS_KEY": "test-secret",
@@ -136,6 +138,50 @@ def postgres():
                 }
 
             yield database
+
+
+@pytest.fixture(scope="session")
+def trino(tmp_path_factory):
+    """Gives Feast's settings for a Trino that keeps tables in memory, and a way to run SQL."""
+    if not (home := TRINO / "opt/trino-server").exists():
+        pytest.skip("Trino is not installed")
+    client = pytest.importorskip("trino", reason="Trino's client is not installed")
+    folder, port = tmp_path_factory.mktemp("trino"), free_port()
+    (folder / "plugin").mkdir()
+    (folder / "plugin/memory").symlink_to(home / "plugin/memory")
+    (folder / "etc/catalog").mkdir(parents=True)
+    (folder / "etc/catalog/memory.properties").write_text("connector.name=memory")
+    (folder / "etc/config.properties").write_text(
+        "node.environment=test\nnode.bind-ip=127.0.0.1\nnode.internal-address=127.0.0.1\n"
+        f"http-server.http.port={port}\ndiscovery.uri=http://127.0.0.1:{port}\n"
+    )
+    address = {"host": "127.0.0.1", "port": port, "user": "feast", "catalog": "memory"}
+
+    def execute(sql):
+        with client.dbapi.connect(**address) as connection:
+            return connection.cursor().execute(sql).fetchall()
+
+    command = [TRINO / "bin/java", "-Xmx1G", "-Dconfig=etc/config.properties"]
+    command += ["-cp", home / "lib/*", "io.trino.server.TrinoServer"]
+    with listening(command, port, stop=9, cwd=folder):
+        for _ in range(240):  # it listens before it can run a query
+            with suppress(client.exceptions.Error, client.exceptions.HttpError):
+                execute("CREATE TABLE default.ready AS SELECT 1 AS n")
+                break
+            time.sleep(0.5)
+        yield {"type": "trino", "connector": {"type": "memory"}, **address}, execute
+
+
+@pytest.fixture(scope="session")
+def clickhouse():
+    """The same for ClickHouse. Its engine, chDB, runs in this process behind the usual driver."""
+    pytest.importorskip("chdb", reason="chDB is not installed")
+    from feast.infra.utils.clickhouse.clickhouse_config import ClickhouseConfig
+    from feast.infra.utils.clickhouse.connection_utils import get_client
+
+    settings = {"host": "127.0.0.1", "database": "default", "user": "default", "password": ""}
+    settings["additional_client_args"] = {"interface": "chdb"}
+    return {"type": "clickhouse", **settings}, get_client(ClickhouseConfig(**settings)).command
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,11 @@
 """Every use of a private Feast name. tests/test_internals.py fails when Feast changes one."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeAlias
-from uuid import UUID
 
 import click
-import pyarrow as pa
 from feast import FeatureService, FeatureView, OnDemandFeatureView, RepoConfig, ValueType, utils
 from feast.infra.offline_stores.offline_store import RetrievalJob
 from feast.infra.online_stores.online_store import OnlineStore
@@ -108,24 +107,28 @@ class TypedResponse(OnlineResponse):
         self._feature_types = types
 
 
-def streamed(job: RetrievalJob, config: RepoConfig) -> Iterator[pa.Table]:
-    """A job's rows. Feast's interface gives them whole; Postgres can do better."""
-    if config.offline_store.type != "postgres":
-        yield job.to_arrow()
-        return
+def postgres_connection(config: RepoConfig) -> Any:
     from feast.infra.utils.postgres.connection_utils import _get_conn
 
-    with _get_conn(config.offline_store) as connection:
-        connection.read_only = True
-        with connection.cursor("encodings") as cursor:
-            cursor.execute(job.to_sql().encode())
-            names = [column.name for column in cursor.description or ()]
-            while rows := cursor.fetchmany(100_000):
-                columns = (
-                    [str(v) if isinstance(v, UUID) else v for v in c]
-                    for c in zip(*rows, strict=True)
-                )
-                yield pa.table(list(map(pa.array, columns)), names)
+    return _get_conn(config.offline_store)
+
+
+def trino_connection(config: RepoConfig) -> Any:
+    from feast.infra.offline_stores.contrib.trino_offline_store.trino import _get_trino_client
+
+    return _get_trino_client(config).get_cursor().connection
+
+
+def rewrite(job: RetrievalJob, edit: Callable[[str], str]) -> bool:
+    """Change the SQL that a job will run, and say whether it could be changed.
+
+    It can for BigQuery, Snowflake, Redshift, Athena and Couchbase.
+    """
+    if not hasattr(job, "_query_generator"):
+        return False
+    with job._query_generator() as query:
+        job._query_generator = lambda: nullcontext(edit(query))
+    return True
 
 
 def metrics_are_on() -> bool:

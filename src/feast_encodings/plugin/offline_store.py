@@ -1,17 +1,18 @@
 """Any other Feast source, read through its own offline store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import pyarrow as pa
 from feast import RepoConfig
 from feast.data_source import DataSource
 from feast.infra.offline_stores.offline_store import OfflineStore
-from feast.type_map import feast_value_type_to_pa
 
-from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, instant
-from feast_encodings.plugin import internals
+from feast_encodings.errors import DataError
+from feast_encodings.plugin.warehouses.base import Warehouse
+from feast_encodings.plugin.warehouses.jobs import Jobs
 from feast_encodings.sources.source import Piece, Source, in_batches
 
 
@@ -27,23 +28,9 @@ class OfflineSource(Source):
 
     @cached_property
     def schema(self) -> pa.Schema:
-        to_feast, renames = (
-            self.source.source_datatype_to_feast_value_type(),
-            self.source.field_mapping,
-        )
-
-        def datatype(name: str) -> pa.DataType:
-            try:
-                return (
-                    pa.date32()
-                    if name.lower() == "date"
-                    else feast_value_type_to_pa(to_feast(name))
-                )
-            except (KeyError, ValueError):
-                return pa.struct([])  # an error only if a definition uses the column
-
-        columns = self.source.get_table_column_names_and_types(self.config)
-        return pa.schema({renames.get(column, column): datatype(name) for column, name in columns})
+        renames = self.source.field_mapping
+        stored = self._warehouse.schema(self.source)
+        return pa.schema((renames.get(f.name, f.name), f.type) for f in stored)
 
     @property
     def pieces(self) -> list[Piece]:
@@ -51,33 +38,50 @@ class OfflineSource(Source):
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         stored = {new: old for old, new in self.source.field_mapping.items()}
-        time, olds = (
-            stored.get(self.event_time, self.event_time),
-            [stored.get(c, c) for c in columns],
+        fields = [self.schema.field(name) for name in columns]
+        tables = self._warehouse.rows(self.source, [stored.get(name, name) for name in columns])
+        return _batched(
+            pa.table(list(map(_conformed, table.columns, fields)), list(columns))
+            for table in tables
         )
-        job = self.store.pull_all_from_table_or_query(
-            config=self.config,
-            data_source=self.source,
-            join_key_columns=[],
-            feature_name_columns=[column for column in olds if column != time],
-            timestamp_field=time,
-            start_date=instant(FIRST_INSTANT),
-            end_date=instant(LAST_INSTANT),
-        )
-        schema = pa.schema(map(self.schema.field, columns))
 
-        def conformed(table: pa.Table) -> list[pa.RecordBatch]:
-            found = [
-                table[old if old in table.column_names else new]
-                for old, new in zip(olds, columns, strict=True)
-            ]
-            # Feast's one type for times has no zone and no nanoseconds.
-            typed = [
-                c if pa.types.is_timestamp(c.type) else c.cast(f.type)
-                for c, f in zip(found, schema, strict=True)
-            ]
-            batches: list[pa.RecordBatch] = pa.table(typed, list(columns)).to_batches(1 << 19)
-            return batches
+    def select(self, query: str) -> Iterator[pa.Table]:
+        """The rows of a query that runs where this source is."""
+        return _batched(self._warehouse.select(query.rstrip("; \t\r\n"), self.source))
 
-        tables = internals.streamed(job, self.config)
-        return in_batches((batch for table in tables for batch in conformed(table)), schema)
+    @cached_property
+    def _warehouse(self) -> Warehouse:
+        """Each is imported only when needed, since it needs its database's driver."""
+        match type(self.store).__name__:
+            case "PostgreSQLOfflineStore":
+                from feast_encodings.plugin.warehouses.postgres import Postgres
+
+                return Postgres(self.store, self.config)
+            case "TrinoOfflineStore":
+                from feast_encodings.plugin.warehouses.trino import Trino
+
+                return Trino(self.store, self.config)
+            case "ClickhouseOfflineStore":
+                from feast_encodings.plugin.warehouses.clickhouse import ClickHouse
+
+                return ClickHouse(self.store, self.config)
+        return Jobs(self.store, self.config)
+
+
+def _conformed(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+    """A store may pick the width of a type, or the unit of a time, to suit the rows."""
+    try:
+        return column if pa.types.is_timestamp(column.type) else column.cast(field.type)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"column '{field.name}' was {field.type} when the source was opened, but its rows are "
+            f"{column.type} ({error}). Run again if it has just changed, or else cast it to one "
+            "type in the source's query."
+        ) from None
+
+
+def _batched(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    tables = iter(tables)
+    first = next(tables)
+    batches = (batch for table in chain([first], tables) for batch in table.to_batches(1 << 19))
+    yield from in_batches(batches, first.schema)

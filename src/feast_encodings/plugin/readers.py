@@ -66,10 +66,8 @@ class Sources:
         """Entity SQL runs in the offline store if that has SQL, and else in DuckDB."""
         if beside is None or isinstance(beside, FileSource | CsvSource | DuckDBSource):
             return self.query(text, beside).batches()
-        make: Callable[..., DataSource] = type(beside)
-        source = make(name="entities", query=text, timestamp_field=EVENT_TIME)
-        rows = OfflineSource("entities", EVENT_TIME, source, self.offline_store(), self.config)
-        return rows.batches(rows.schema.names)
+        source = OfflineSource("entities", EVENT_TIME, beside, self.offline_store(), self.config)
+        return source.select(text)
 
     def query(
         self, text: str, beside: DataSource | None = None, *, is_table: bool = False

@@ -1,0 +1,1 @@
+"""The rows of Feast's offline stores as Arrow, with the types that they have there."""
