@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from feast_encodings.engine.arrays import contiguous, decoded
-from feast_encodings.engine.kinds import Kind
+from feast_encodings.engine.kinds import EXACT_FLOATS, Kind
 from feast_encodings.engine.matching import ABSENT, Wanted, arrow_or_objects, used_categories
 from feast_encodings.errors import RequestError
 
@@ -69,7 +69,7 @@ def _typed(objects: NDArray[Any], kind: Kind) -> pa.Array | None:
         return None
     values = found.values if found.rows is None else found.values.take(found.rows)
     if kind is Kind.FLOAT:
-        large = np.abs(values.to_numpy(zero_copy_only=False)) >= 2**53
+        large = np.abs(values.to_numpy(zero_copy_only=False)) >= EXACT_FLOATS
         if any(not isinstance(value, float) for value in objects[large]):
             return None
     if kind is Kind.UUID:

@@ -19,6 +19,8 @@ from feast_encodings.engine.arrays import is_text
 from feast_encodings.errors import DefinitionError, RequestError
 
 NO_MATCH: Final = object()
+#: From here on, several integers share one float.
+EXACT_FLOATS: Final = 2**53
 #: No integer key reaches this.
 WIDEST: Final = 10**38
 _SCALARS = (str, int, float, bytes, Decimal, date, UUID, time, timedelta, pd.Interval, pd.Period)
@@ -98,7 +100,7 @@ def _whole(value: Any) -> int:
         value = Decimal(value)
         if value.adjusted() > 40:
             raise OverflowError
-    if isinstance(value, float) and abs(value) >= 2**53:
+    if isinstance(value, float) and abs(value) >= EXACT_FLOATS:
         refuse_rounded_ids(np.array([value]))
     if isinstance(value, UUID) or int(value) != value:
         raise ValueError

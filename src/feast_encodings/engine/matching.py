@@ -22,7 +22,7 @@ from feast_encodings.engine.arrays import (
     to_numpy,
 )
 from feast_encodings.engine.database import shared_database
-from feast_encodings.engine.kinds import NO_MATCH, Kind, refuse_rounded_ids
+from feast_encodings.engine.kinds import EXACT_FLOATS, NO_MATCH, Kind, refuse_rounded_ids
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.errors import RequestError
 
@@ -47,7 +47,7 @@ def stored_form(column: pa.Array | pa.ChunkedArray, kind: Kind) -> pa.Array:
 def _decimals_as_floats(decimals: pa.Array) -> pa.Array:
     distinct, rows = coded(decimals)
     floats = pa.array(map(Kind.FLOAT.canonical, distinct.to_pylist()), pa.float64())
-    if len(floats.unique()) < len(floats) or (np.abs(to_numpy(floats)) >= 2**53).any():
+    if len(floats.unique()) < len(floats) or (np.abs(to_numpy(floats)) >= EXACT_FLOATS).any():
         raise pa.ArrowInvalid("Its values have more digits than a float can tell apart.")
     return floats.take(rows)
 
@@ -161,7 +161,7 @@ class Wanted:
     def _whole_floats(cls, floats: np.ndarray[Any, Any]) -> "Wanted":
         refuse_rounded_ids(floats)
         missing = np.isnan(floats)
-        whole = (floats == np.floor(floats)) & (np.abs(floats) < 2**53)
+        whole = (floats == np.floor(floats)) & (np.abs(floats) < EXACT_FLOATS)
         values = pa.array(np.where(whole, floats, 0).astype(np.int64), mask=missing)
         return cls(values, np.where(whole | missing, np.arange(len(floats)), ABSENT))
 
