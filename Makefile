@@ -1,7 +1,10 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench constraints
+# The tests of values and commands, which also run on other versions of our dependencies.
+VALUES := oracle keys entities sklearn csv times sources statistics codes values pins commands
+
+.PHONY: demo test test-warehouses test-lowest test-newest lint bench constraints
 
 demo: .venv/.demo
 	rm -rf feature_repo/data
@@ -9,6 +12,20 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
+
+test-warehouses: .venv/.dev .venv/.dev-warehouses .cache/trino/bin/trino-server
+	$(BIN)/pytest -m warehouse $(ARGS)
+
+# Each starts afresh and without constraints.txt, as a user's install does.
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .cache/$@
+	$(BIN)/uv pip install --python .cache/$@ --resolution $(RESOLUTION) \
+		--requirements pyproject.toml --extra delta --extra report --extra sklearn
+	$(BIN)/uv pip install --python .cache/$@ --editable . hypothesis polars pytest pytest-xdist
+	.cache/$@/bin/pytest -n auto --dist loadgroup -m 'not server' \
+		$(VALUES:%=tests/test_%.py) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -21,6 +38,9 @@ bench: .venv/.dev
 # Pins whatever is installed now.
 constraints:
 	$(BIN)/pip freeze --exclude-editable | grep '==' > constraints.txt
+
+.cache/trino/bin/trino-server:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/trino --channel conda-forge trino-server
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
