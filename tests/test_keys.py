@@ -192,3 +192,10 @@ def test_mixed_objects_come_back_whole_as_arrow(repo):
         "big": 1,
         "k_n": 0,
     }
+
+
+def test_where_reads_the_widest_decimals(repo):
+    ids = pa.array([WIDE, WIDE + 1], pa.decimal256(76, 38))
+    repo.write({"k": ["a", "a"], "y": [1, 1], "big": ids})
+    repo.apply(where=f"big = {WIDE}")
+    assert repo.encodings.build("risk").rows.used == 1

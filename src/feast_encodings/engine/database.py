@@ -4,7 +4,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -59,6 +59,7 @@ class Database:
 
     def passing(self, rows: pa.Table, condition: str) -> pa.Array:
         """The positions of the rows that meet a user's `where`."""
+        rows = pa.table(list(map(_readable, rows.columns)), rows.column_names)
         numbered = rows.append_column("__position", pa.arange(0, rows.num_rows))
         try:
             parsed = duckdb.SQLExpression(condition)
@@ -70,6 +71,15 @@ class Database:
                 f"where={condition!r} failed. Write one DuckDB condition on the source's "
                 f"columns. {error}"
             ) from None
+
+
+def _readable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """DuckDB has no decimals of 256 bits. Those that 128 cannot hold become floats."""
+    if not pa.types.is_decimal256(column.type):
+        return column
+    with suppress(pa.ArrowInvalid):
+        return column.cast(pa.decimal128(38, min(column.type.scale, 18)))
+    return column.cast(pa.float64())
 
 
 @cache
