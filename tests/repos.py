@@ -22,6 +22,8 @@ from feast_encodings import Encodings, EncodingView, Expanding, Target
 from feast_encodings.cli.main import main
 from feast_encodings.engine.tables.duckdb import DuckDB
 from feast_encodings.lifecycle.settings import Settings
+from feast_encodings.versions.archive import Archive
+from feast_encodings.versions.folder import Folder
 
 START = datetime(2020, 1, 1, tzinfo=UTC)
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
@@ -87,6 +89,10 @@ class Repo:
 
     def online(self, rows, features, **options):
         return self.store.get_online_features(refs(features), rows, **options).to_dict()
+
+    def label_tables(self, version):
+        folder = Folder.at(str(self.path / "data/encodings/shop" / version.view), {})
+        return Archive(version.view, folder).label_tables(version)
 
     def run(self, command, *args, check=True, **options):
         return run(BIN / command, *args, cwd=self.path, check=check, **options)

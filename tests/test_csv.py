@@ -346,7 +346,7 @@ def test_only_new_files_are_inspected(repo):
     assert build_after_writing("_other", 0) == (set(), 3)
     assert build_after_writing("c.csv", 1) == ({"c.csv"}, 4)
     assert build_after_writing("c.csv", 2) == ({"c.csv"}, 5)
-    notes = repo.path / "data/encodings/shop/risk/csv-notes.json"
+    notes = repo.path / "data/encodings/shop/risk/notes.json"
     assert len(json.loads(notes.read_text())) == 3
     notes.write_text("[damaged")
     assert build_after_writing("c.csv", 3)[1] == 6

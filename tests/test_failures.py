@@ -6,21 +6,29 @@ import json
 import multiprocessing
 import os
 import signal
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
 from unittest.mock import patch
 
+import aiobotocore.client
+import botocore.exceptions
 import pytest
 import redis as redis_client
 import requests
 from feast import FeatureStore
 
-from feast_encodings import Count, EncodingError, Encodings, StorageError, VersionError
+from feast_encodings import Count, DriftError, EncodingError, Encodings, StorageError, VersionError
+from feast_encodings.lifecycle import publisher
+from feast_encodings.lifecycle.views import LiveView
 from feast_encodings.plugin.online_table import FeastTable
 from feast_encodings.serving import writer
+from feast_encodings.versions import claim
 from feast_encodings.versions.folder import Folder
-from repos import Repo, day
+from repos import Repo, day, run
 from servers import feast_serve, free_port, on_redis, redis_server
 
 # Each day adds a label to each category, so every count in a version is its cutoff's day.
@@ -275,7 +283,7 @@ def test_nothing_stored_or_raised_has_a_credential_or_a_pickle(tmp_path, s3):
     repo = fill(Repo(tmp_path, encodings={"path": f"s3://{s3[0]()}", "storage_options": options}))
     folder = repo.store.provider.workspace.settings.folder(repo.path)
     stored = folder.filesystem.cat(folder.filesystem.find(folder.path))
-    assert all(content.startswith((b"PAR1", b"{", b"v")) for content in stored.values())
+    assert all(content.startswith((b"PAR1", b"{", b"v")) for content in stored.values() if content)
     for content in [*stored.values(), (repo.path / "data/registry.db").read_bytes()]:
         assert b"the-secret" not in content
     for settings in (
@@ -322,3 +330,165 @@ def test_ten_thousand_requests_during_fifty_flips(tmp_path, redis):
             client.result()
     assert len(counts) == 10_000
     assert len(set(counts)) >= 5
+
+
+def test_a_rollback_killed_at_any_step_is_finished_by_its_retry(repo):
+    fill(repo)
+    for end in (2, 3):
+        repo.materialize(day(end))
+    for step in itertools.count():
+        code = exit_code(start(call_and_die, step, {}, repo.path, "rollback"))
+        if served(repo) == 3:
+            assert repo.encodings.rollback("risk").id == "v2"
+        assert (served(repo), repo.encodings.live("risk").id) == (2, "v2")
+        repo.encodings.promote("risk", "v3")
+        if code == 0:
+            break
+    assert step > 8
+
+
+@pytest.mark.parametrize("fault", ["lands, then 500", "409"])
+def test_a_faulty_answer_from_s3_changes_nothing(tmp_path, s3, fault):
+    options = {"path": f"s3://{s3[0]()}", "storage_options": {"endpoint_url": s3[1]}}
+    repo = fill(Repo(tmp_path, encodings=options))
+    call_s3, failed = aiobotocore.client.AioBaseClient._make_api_call, set()
+
+    async def faulty(client, operation, arguments):
+        if "IfNoneMatch" not in arguments or arguments["Key"] in failed:
+            return await call_s3(client, operation, arguments)
+        failed.add(arguments["Key"])
+        code, status = "ConditionalRequestConflict", 409
+        if fault != "409":
+            await call_s3(client, operation, arguments)
+            code, status = "InternalError", 500
+        error = {
+            "Error": {"Code": code, "Message": code},
+            "ResponseMetadata": {"HTTPStatusCode": status},
+        }
+        raise botocore.exceptions.ClientError(error, operation)
+
+    with patch.object(aiobotocore.client.AioBaseClient, "_make_api_call", faulty):
+        for end in (2, 3):
+            repo.materialize(day(end))
+        assert repo.encodings.rollback("risk").id == "v2"
+    assert (served(repo), len(failed)) == (2, 8)
+    assert [change.version for change in repo.encodings.history("risk")] == ["v1", "v2", "v3", "v2"]
+
+
+@contextmanager
+def meanwhile(action):
+    """Act once, as another process would, just before the next online write."""
+    write, pending = FeastTable.write, [action]
+
+    def act_first(*arguments):
+        while pending:
+            pending.pop()()
+        write(*arguments)
+
+    with patch.object(FeastTable, "write", act_first):
+        yield
+
+
+def test_a_rollback_during_a_materialize_stands(repo):
+    fill(repo).materialize(day(2))
+    with meanwhile(lambda: repo.encodings.rollback("risk")):
+        repo.materialize(day(3))
+    assert (served(repo), repo.encodings.live("risk").id) == (1, "v1")
+
+
+def test_drift_is_judged_against_the_version_that_is_live_at_the_flip(repo):
+    for label in (1.0, 2.0, 2.1):
+        repo.write({"k": ["a"], "y": [label]})
+        repo.apply()
+        repo.encodings.build("risk", day(9))
+    repo.encodings.promote("risk", "v2")
+    with (
+        meanwhile(lambda: repo.encodings.promote("risk", "v1")),
+        pytest.raises(DriftError, match="v1 stays live"),
+    ):
+        repo.encodings.promote("risk", "v3", max_drift=0.2)
+    assert repo.online({"k": ["a"]}, "risk:k_mean")["k_mean"] == [1]
+
+
+@pytest.mark.parametrize("pause_before", ["commit", "flip"])
+def test_a_writer_whose_files_went_to_gc_during_a_pause_does_not_go_live(repo, pause_before):
+    fill(repo)
+    commit = LiveView._commit
+
+    def collect():
+        repo.encodings.build("risk", day(3))  # or the paused one's version would be the newest
+        with patch("time.time", return_value=time.time() + 61):
+            assert repo.encodings.gc("risk", keep=1).files
+
+    def paused(*arguments):
+        with patch.object(LiveView, "_commit", commit):
+            collect()
+        return commit(*arguments)
+
+    pause = (
+        patch.object(LiveView, "_commit", paused)
+        if pause_before == "commit"
+        else meanwhile(collect)
+    )
+    with pause, pytest.raises(VersionError, match="paused for so long"):
+        repo.materialize(day(2))
+    assert served(repo) == 1
+    assert repo.encodings.verify("risk").ok
+    repo.materialize(day(2))
+    assert served(repo) == 2
+
+
+def test_gc_makes_room_on_a_really_full_disk(repo):
+    (disk := repo.path / "data/encodings").mkdir(parents=True)
+    if run("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk, check=False).returncode:
+        pytest.skip("this user cannot mount a tmpfs")
+    try:
+        fill(repo, days=9)
+        for end in range(2, 8):
+            repo.materialize(day(end))
+        with pytest.raises(OSError, match="No space left"), (disk / "filler").open("wb", 0) as file:  # noqa: PT012
+            while True:
+                file.write(b"x" * 4096)
+        with pytest.raises(StorageError, match="No space left"):
+            repo.materialize(day(8))
+        assert repo.encodings.gc("risk", keep=1).versions == ["v1", "v2", "v3", "v4"]
+        repo.materialize(day(8))
+        assert served(repo) == 8
+    finally:
+        run("umount", disk)
+
+
+def online_bytes(repo):
+    with sqlite3.connect(repo.path / "data/online.db") as online:
+        (table,) = online.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchone()
+        return online.execute(f"SELECT sum(length(value)) FROM {table}").fetchone()[0]
+
+
+def die_after_the_buckets(*args):
+    write_rows = publisher.write_rows
+    publisher.write_rows = lambda *a: (write_rows(*a), os.kill(os.getpid(), signal.SIGKILL))
+    call(*args)
+
+
+def test_killed_writers_leave_no_extra_shelves(repo):
+    one = online_bytes(fill(repo, days=9))
+    for end in range(2, 8):
+        killed = start(die_after_the_buckets, {}, repo.path, "materialize", day(end))
+        assert exit_code(killed) == -signal.SIGKILL
+    assert online_bytes(repo) < 2.1 * one
+    assert not repo.encodings.gc("risk").postponed
+
+
+def test_shelves_of_writers_that_died_on_other_machines_are_emptied(repo):
+    one = online_bytes(fill(repo, days=9))
+    for end in range(2, 8):
+        exit_code(start(die_elsewhere, {}, repo.path, "materialize", day(end)))
+    assert online_bytes(repo) > 6 * one
+    with patch.object(claim, "CLAIM_LIFETIME", timedelta(milliseconds=1)):
+        repo.materialize(day(8))
+    assert (online_bytes(repo) < 4.1 * one, served(repo)) == (True, 8)
+
+
+def die_elsewhere(*args):
+    claim.this_process = lambda: "elsewhere.1"
+    die_after_the_buckets(*args)

@@ -106,8 +106,10 @@ def test_a_refresh_reads_only_what_is_new_and_shares_the_rest(repo):
     ):
         after = repo.encodings.build("risk", day(7))
     assert [call.args[0].name for call in from_source.call_args_list] == ["6.parquet"]
-    assert not {call.args[1] for call in from_archive.call_args_list} & set(before.labels)
-    assert set(before.labels) < set(after.labels)
+    assert not {call.args[1] for call in from_archive.call_args_list} & set(
+        repo.label_tables(before)
+    )
+    assert set(repo.label_tables(before)) < set(repo.label_tables(after))
 
 
 def test_ids_are_unique_and_codes_stable_across_files(repo):
@@ -145,10 +147,10 @@ def test_hourly_versions_of_one_growing_file_do_not_copy_its_history(repo, resta
         sizes.append(sum(path.stat().st_size for path in repo.path.rglob("tables/*")))
     assert sizes[-1] < 4 * sizes[0]
     assert_close(repo.online({"k": [3]}, view)["k_m"], [known.y[known.k == 3].mean()])
-    assert sum(table.rows for table in repo.encodings.live("risk").labels) == len(known)
+    assert sum(table.rows for table in repo.label_tables(repo.encodings.live("risk"))) == len(known)
     with sqlite3.connect(repo.path / "data/online.db") as online:
         (table,) = online.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchone()
-        assert online.execute(f"SELECT count(*) FROM {table}").fetchone() == (5,)  # 4 shelves
+        assert online.execute(f"SELECT count(*) FROM {table}").fetchone() == (9,)  # 4 shelves of 2
 
 
 def test_a_shuffled_source_and_a_restored_one_give_the_existing_version(repo):
@@ -175,3 +177,33 @@ def test_a_repeated_retrieval_reuses_its_work_until_the_source_changes(repo):
     recent.capacity = 10
     assert set(repo.offline(rows, view).k_m) == {7}
     assert not recent._held
+
+
+def test_a_repeated_row_counts_as_often_as_it_is_there(repo):
+    counts = []
+    for keys in ("a", "ab", "abb", "ab"):
+        repo.write(
+            {
+                "k": list(keys),
+                "y": [1] * len(keys),
+                "id": [0] * len(keys),
+                "event_timestamp": [day(0)] * len(keys),
+            }
+        )
+        view = repo.apply(statistics={"n": Count()})
+        repo.materialize()
+        counts += repo.online({"k": ["b"]}, view)["k_n"]
+    assert counts == [0, 1, 2, 1]
+
+
+def test_a_lost_table_of_labels_is_read_from_the_source_again(repo):
+    partitioned(repo, MERGEABLE)
+    for number in range(6, 30):
+        repo.write(rows_of(number), f"events/{number}")
+    first = repo.encodings.build("risk", day(40))
+    for lost in (repo.label_tables(first)[3], first.pages[0]):
+        next(repo.path.rglob(f"{lost.sha256}.parquet")).unlink()
+        assert not repo.encodings.verify("risk", first).ok
+        again = repo.encodings.build("risk", day(40))
+        assert (again.rows, again.id) == (first.rows, "v3" if lost in first.pages else "v2")
+        assert repo.encodings.verify("risk", again).ok

@@ -52,7 +52,7 @@ def test_builds_from_many_files(tmp_path):
             repo.write(ROWS[part::3], f"events/{part}")
         source = FileSource(path="events", timestamp_field="event_timestamp")
         repo.apply(source=source, statistics=DECAYED | {"m": Mean("variance_ratio")})
-        return tuple(repo.encodings.build("risk", day(290)).tables)
+        return repo.encodings.build("risk", day(290)).content
 
     assert len(set(map(tables, range(4)))) == 1
 

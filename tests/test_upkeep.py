@@ -127,8 +127,10 @@ def test_gc_leaves_a_running_build_alone_and_clears_up_after_a_dead_one(repo, vi
     assert repo.encodings.verify("risk").ok
 
     folder = repo.path / "data/encodings/shop/risk"
-    (folder / "leases/writer-dead").write_text(str(datetime.now().timestamp()))
+    (folder / f"leases/writer-elsewhere.1-0-{datetime.now().timestamp()}").touch()
+    (folder / "staging/left").mkdir(parents=True)
     (folder / "tables/.half-written").write_text("x")
     assert repo.encodings.gc("risk").postponed
-    with patch.object(leases, "LIFETIME", 0.001):
+    with patch("time.time", return_value=datetime.now().timestamp() + leases.LIFETIME):
         assert repo.encodings.gc("risk").files == 1
+    assert not (folder / "staging").exists()

@@ -68,7 +68,7 @@ def test_the_manifest_describes_its_files_and_they_never_change(repo, view):
     folder = repo.path / "data/encodings/shop/risk"
     files = {path: path.read_bytes() for path in folder.rglob("*.*")}
     manifest = json.loads(files[folder / "versions/v1.json"])
-    assert manifest["format"] == 1
+    assert manifest["format"] == 2
     assert manifest["definition"]["scheme"]["type"] == "Expanding"
     assert manifest["rows"] == {
         "read": 10,

@@ -15,27 +15,31 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("views", nargs=-1)
+@click.option("--check", is_flag=True, help="Exit with 1 if a view has expired or is not served.")
 @json_option
 @click.pass_obj
-def status(repo: Repo, views: tuple[str, ...], as_json: bool) -> None:
+def status(repo: Repo, views: tuple[str, ...], check: bool, as_json: bool) -> None:
     """Show what is live for VIEWS, or for all, and what has moved on since."""
     with repo.encodings() as encodings:
         found = [encodings.status(view) for view in views or encodings.views()]
     if as_json:
         print_json(found)
-        return
-    rows = (
-        [s.view, s.live, s.cutoff, s.age, s.every, ", ".join(_notes(s)) or "up to date"]
-        for s in found
-    )
-    print_table(["view", "live", "cutoff (UTC)", "age", "every", "state"], rows)
+    else:
+        rows = (
+            [s.view, s.live, s.cutoff, s.age, s.every, ", ".join(_notes(s)) or "up to date"]
+            for s in found
+        )
+        print_table(["view", "live", "cutoff (UTC)", "age", "every", "state"], rows)
+    if check and not all(each.ok for each in found):
+        raise SystemExit(1)
 
 
 def _notes(status: "Status") -> list[str]:
     notes = {
         "nothing live": status.live is None,
         f"online store has {status.online or 'nothing'}": status.online != status.live,
-        "stale": status.stale,
+        "online from another path": not status.knows_online,
+        "expired" if status.expired else "stale": status.stale or status.expired,
         "source changed": status.source_changed,
         "source may have changed": status.live and status.source_changed is None,
         "definition changed": status.definition_changed,

@@ -1,4 +1,4 @@
-"""build, promote, rollback, live and versions."""
+"""build, promote, rollback, take-over, live and versions."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -51,7 +51,7 @@ def build(
 @click.option(
     "--max-drift",
     type=click.FloatRange(0),
-    help="Hold it back if it is further than this from the live one.",
+    help="Hold it back if it is further than this from the live one. With inf, never.",
 )
 @json_option
 @click.pass_obj
@@ -71,6 +71,22 @@ def rollback(repo: Repo, view: str, as_json: bool) -> None:
     with repo.encodings() as encodings:
         version = encodings.rollback(view)
     _report(view, version, "is live again", as_json)
+
+
+@click.command("take-over")
+@click.argument("view")
+@json_option
+@click.pass_obj
+def take_over(repo: Repo, view: str, as_json: bool) -> None:
+    """Go on from this repo's versions of VIEW, after the folder was lost or restored."""
+    with repo.encodings() as encodings:
+        other = encodings.take_over(view)
+    if as_json:
+        print_json({"view": view, "online": other})
+    elif other:
+        click.echo(f"{view}: {other} stays online until the next materialize or promote.")
+    else:
+        click.echo(f"{view}: there is nothing to take over.")
 
 
 @click.command()
@@ -120,4 +136,4 @@ def _report(view: str, version: "Version | None", state: str, as_json: bool) -> 
         click.echo(f"{view}: {version.id} {state}, with labels before {version.cutoff}.")
 
 
-COMMANDS = [build, promote, rollback, live, versions]
+COMMANDS = [build, promote, rollback, take_over, live, versions]

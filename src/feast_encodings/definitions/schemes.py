@@ -1,9 +1,9 @@
 """A scheme says which labels a row may see."""
 
 from datetime import timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, SerializationInfo, model_validator
 
 from feast_encodings.definitions import limits
 from feast_encodings.definitions.clock import nanoseconds
@@ -103,4 +103,11 @@ class Ordered(_Fitted):
 
 
 Fitted = KFold | LeaveOneOut | Ordered
-Scheme = Annotated[Expanding | Fitted, Field(discriminator="type")]
+
+
+def _store(scheme: Expanding | Fitted, how: SerializationInfo) -> dict[str, Any]:
+    options = scheme.model_dump(mode="json", exclude_defaults=how.exclude_defaults)
+    return {"type": scheme.type, **options}
+
+
+Scheme = Annotated[Expanding | Fitted, Field(discriminator="type"), PlainSerializer(_store)]

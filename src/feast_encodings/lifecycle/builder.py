@@ -1,5 +1,6 @@
 """Building a version's tables. It exists once the archive commits the draft of its manifest."""
 
+import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +25,15 @@ from feast_encodings.engine.tables.layout import Feed, Layout
 from feast_encodings.engine.tables.summary import SummaryQuery
 from feast_encodings.engine.tokens import TOKEN, values_of
 from feast_encodings.engine.vocabulary import check_overflow, numbered_keys, vocabularies
+from feast_encodings.errors import VersionError
 from feast_encodings.lifecycle.progress import Progress
 from feast_encodings.lifecycle.recipe import Recipe
 from feast_encodings.lifecycle.snapshot import Snapshot
 from feast_encodings.sources import source
-from feast_encodings.sources.source import Piece, digest
+from feast_encodings.sources.source import Piece
 from feast_encodings.versions.archive import Archive, stored_values
 from feast_encodings.versions.manifest import (
+    AFTER_CUTOFF,
     RowCounts,
     SourceIdentity,
     StoredLabels,
@@ -41,6 +44,7 @@ from feast_encodings.versions.manifest import (
 from feast_encodings.versions.tables import Tables
 
 Fields = dict[str, Any]
+_TABLES_SAMPLED = 8
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Builder:
     archive: Archive
     cutoff: datetime
     progress: Progress
+    #: Whether to look for every stored table that it reuses. Otherwise a sample stands for them,
+    #: so that an hourly build does not list a year of files.
+    is_thorough: bool = False
 
     def in_memory(self, piece: Piece) -> Version:
         """For a source of one batch, where summaries would save nothing."""
@@ -93,13 +100,12 @@ class Builder:
                 )
             return loaded[wanted]
 
-        summaries = {}
+        summaries, visible = {}, [table for table in tables if table.times[0] < cutoff]
+        unsummarized = self._unsummarized(visible)
         for done, (subject, query) in enumerate(final.queries.items()):
             self.progress("Computing statistics", done, len(final.queries))
             name = _summary_name(subject, query)
-            earlier, chosen = self._to_summarize(
-                name, query, [t for t in tables if t.times[0] < cutoff]
-            )
+            earlier, chosen = self._to_summarize(name, query, visible, unsummarized)
             if earlier:
                 schema = self.archive.tables.schema(earlier[0])
                 query = replace(
@@ -157,21 +163,25 @@ class Builder:
         return self.archive.vocabularies(self._newest)
 
     @cached_property
-    def _present(self) -> set[str]:
-        return self.archive.tables.checksums()
-
-    @cached_property
     def _base_pieces(self) -> dict[str, list[StoredPiece]]:
-        pieces: dict[str, list[StoredPiece]] = {}
-        for piece in self._base.pieces if self._base else ():
-            pieces.setdefault(piece.name, []).append(piece)
-        return pieces
+        """Those whose tables are still there."""
+        try:
+            pieces = self.archive.pages.by_name(self._base) if self._base else {}
+        except VersionError:  # a page is lost, so the source is read again
+            return {}
+        tables = [table for each in pieces.values() for piece in each for table in piece.tables]
+        sample = random.sample(tables, min(len(tables), _TABLES_SAMPLED))
+        if not tables or (not self.is_thorough and all(map(self.archive.tables.has, sample))):
+            return pieces
+        present = self.archive.tables.checksums()
+        return {
+            name: each
+            for name, each in pieces.items()
+            if all(table.sha256 in present for piece in each for table in piece.tables)
+        }
 
     def _earlier(self, piece: Piece) -> list[StoredPiece]:
-        stored = self._base_pieces.get(piece.name, [])
-        return (
-            stored if all(t.sha256 in self._present for each in stored for t in each.tables) else []
-        )
+        return self._base_pieces.get(piece.name, [])
 
     def _feed(self, table: StoredLabels) -> Feed:
         return self.archive.feed(table, self.recipe.intake.kinds, self.recipe.encoding.target)
@@ -213,18 +223,31 @@ class Builder:
             raise duplicate_ids(scheme, count[0].as_py(), values_of(example, kinds)[0][0].as_py())
         backend.drop(ids)
 
+    def _unsummarized(self, tables: list[StoredLabels]) -> list[tuple[StoredLabels, int]] | None:
+        """The labels that the base's summaries lack, each file from a time on. None if they count
+        a label that is gone."""
+        if not (self._base and self._base_pieces) or self._base.cutoff > self.cutoff:
+            return None
+        since, pieces = nanoseconds(self._base.cutoff), self.archive.pages.by_name(self._base)
+        old = (table for each in pieces.values() for piece in each for table in piece.tables)
+        counted, found = Counter(table.sha256 for table in old if table.times[0] < since), []
+        for table in tables:
+            found.append((table, since if counted[table.sha256] else FIRST_INSTANT))
+            counted[table.sha256] -= bool(counted[table.sha256])
+        return None if counted.total() else found
+
     def _to_summarize(
-        self, name: str, query: SummaryQuery, tables: list[StoredLabels]
+        self,
+        name: str,
+        query: SummaryQuery,
+        tables: list[StoredLabels],
+        unsummarized: list[tuple[StoredLabels, int]] | None,
     ) -> tuple[Sequence[StoredTable], list[tuple[StoredLabels, int]]]:
         """An earlier summary that still holds, and the labels that it lacks."""
         base, window = self._base, query.scope.horizon.window
-        earlier = base.summaries.get(name, ()) if base and base.cutoff <= self.cutoff else ()
-        if base and earlier and all(table.sha256 in self._present for table in earlier):
-            since = nanoseconds(base.cutoff)
-            counted, now = Counter(t for t in base.labels if t.times[0] < since), Counter(tables)
-            if counted <= now:
-                new = [(table, FIRST_INSTANT) for table in (now - counted).elements()]
-                return earlier, [(table, since) for table in counted.elements()] + new
+        earlier = base.summaries.get(name, ()) if base else ()
+        if earlier and unsummarized is not None and all(map(self.archive.tables.has, earlier)):
+            return earlier, unsummarized
         since = nanoseconds(self.cutoff - window) if window else FIRST_INSTANT
         return (), [(table, since) for table in tables]
 
@@ -245,14 +268,15 @@ class Builder:
         fields: Fields,
     ) -> Version:
         encoding, read = self.recipe.encoding, sum(piece.read for piece in pieces)
-        skipped = sum((Counter(piece.skipped) for piece in pieces), Counter[str]())
-        skipped += Counter({"after the cutoff": read - skipped.total() - used})
-        labels = sorted(piece.digest for piece in pieces if piece.tables)
-        return Version(
+        skipped: Counter[str] = Counter()
+        for piece in (piece for piece in pieces if piece.skipped):
+            skipped.update(piece.skipped)
+        skipped += Counter({AFTER_CUTOFF: read - skipped.total() - used})
+        draft = Version(
             view=self.archive.view,
             id="",
             cutoff=self.cutoff,
-            fingerprint=digest(encoding.model_dump(mode="json"), self.cutoff.isoformat(), labels),
+            fingerprint="",
             created_at=datetime.now(UTC),
             definition=encoding,
             source=SourceIdentity(
@@ -261,12 +285,13 @@ class Builder:
             rows=RowCounts(read=read, used=used, skipped=skipped),
             kinds=self.recipe.intake.kinds,
             hash_algorithm=hashing.ALGORITHM,
-            pieces=tuple(pieces),
             vocabularies=tuple(
                 map(self.archive.put_vocabulary, (self._vocabularies | numbered).values())
             ),
+            **self.archive.pages.fields(pieces, self._base if self._base_pieces else None),
             **fields,
-        )
+        ).identified(pieces)
+        return draft.model_copy(update={"fingerprint": draft.inputs})
 
 
 def _summary_name(subject: Subject, query: SummaryQuery) -> str:

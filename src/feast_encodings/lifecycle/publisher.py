@@ -3,68 +3,107 @@
 A crash at any step leaves the pointer on a whole version, and the same call finishes the job.
 """
 
-import itertools
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from feast_encodings.errors import VersionError
 from feast_encodings.lifecycle.progress import Progress, silent
-from feast_encodings.serving.layout import POINTER_ROW, OnlineTable, Pointer
+from feast_encodings.serving import fetch
+from feast_encodings.serving.fetch import READER_WAITS, WRITER_WAITS
+from feast_encodings.serving.layout import POINTER_ROW, FirstPointer, OnlineTable, Pointer
 from feast_encodings.serving.reader import Reader
-from feast_encodings.serving.writer import bucket_rows, holds, write_rows
+from feast_encodings.serving.writer import Buckets, blank_rows, holds, write_rows
 from feast_encodings.versions.archive import Archive
-from feast_encodings.versions.claim import Claim
+from feast_encodings.versions.claim import NOTHING, Claim, idle_shelves, shelf_for
+from feast_encodings.versions.leases import Lease
 from feast_encodings.versions.ledger import Entry, Ledger, Live
-from feast_encodings.versions.manifest import Version
+from feast_encodings.versions.manifest import Version, number_of
+from feast_encodings.versions.tables import checksum
 
 VERSIONS_ONLINE = 3
-_FLIP_ATTEMPTS = 20
 
-#: Given the newest entry and the shelf, the changes that make the version live.
+#: Given the newest entry and the shelf, the changes that make the version live, if any.
 Decision = Callable[[Entry, int], dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Publisher:
+    view: str
     archive: Archive
     ledger: Ledger
     table: OnlineTable
     progress: Progress = silent
+    #: True for a pin whose content the registry records: any writer then writes the same values.
+    is_fixed: bool = False
 
     def live(self) -> Version | None:
         live = self.ledger.head().live
         return self.archive.get(live.version) if live else None
 
-    def promote(self, version_id: str, *, forward_only: bool = False) -> Version:
-        """With `forward_only`, a later version that went live meanwhile stays live."""
-        version = self.archive.get(version_id)
+    def online(self) -> Pointer | None:
+        # A first promotion finds no pointer, and should not wait for one.
+        waits = READER_WAITS if self.ledger.head().live else (0, 0)
+        return fetch.run(self.table, fetch.pointer_of(self.view, waits))
+
+    def check_online(self) -> Pointer | None:
+        """Raise unless this archive put there whatever is online."""
+        pointer = self.online()
+        if pointer is None or self.knows(pointer):
+            return pointer
+        raise VersionError(
+            f"the online store serves a {pointer.version}, with labels before {pointer.cutoff}, "
+            f"that the ledger in {self.archive.folder.path} does not know, so nothing was written. "
+            "Every job needs the same, current `path` under `encodings` in feature_store.yaml: a "
+            "shared disk or a bucket. If that folder is lost or was restored from a backup, run "
+            f"`feast-encodings take-over {self.view}` to go on from this one."
+        )
+
+    def take_over(self) -> Pointer | None:
+        """Let this archive replace what another one put online, and give that if there is any."""
+        pointer = self.online()
+        if pointer is None or self.knows(pointer):
+            return None
+        self.ledger.append(
+            lambda head: {
+                "action": "take over",
+                "at": pointer.at,
+                "taken_over": checksum(pointer.to_bytes()),
+                "reserved": max(head.reserved, number_of(pointer.version)),
+            }
+        )
+        return pointer
+
+    def promote(
+        self, version: Version, lease: Lease, admits: Callable[[Entry], bool] = lambda head: True
+    ) -> None:
+        """`admits` is asked again within the compare-and-swap, as the live version may change."""
 
         def decide(head: Entry, shelf: int) -> dict[str, Any]:
             if head.live and head.live.version == version.id:
-                return {"action": "restore"}
-            if (
-                head.live
-                and forward_only
-                and self.archive.get(head.live.version).cutoff > version.cutoff
-            ):
-                return {"action": "stage"}
-            live = Live(
-                version=version.id, shelf=shelf, previous=head.number if head.live else None
-            )
+                return _restored(version, head, shelf)
+            if not admits(head):
+                return {}
+            previous = head.number if head.live else None
+            live = Live(version=version.id, shelf=shelf, previous=previous)
             return {"action": "promote", "live": live, "rejected": ()}
 
-        live = self.ledger.head().live
-        if live and live.version == version.id:
-            self.restore()
+        head = self.ledger.head()
+        if (head.live and head.live.version == version.id) or not admits(head):
+            self.restore(lease)
         else:
-            self._publish(version, decide)
-        return version
+            self._publish(version, decide, lease)
 
-    def rollback(self) -> Version:
-        current = self.ledger.head().live
-        earlier = self.ledger.entry(current.previous).live if current and current.previous else None
+    def rollback(self, lease: Lease) -> Version:
+        online, head = self.check_online(), self.ledger.head()
+        current = head.live
+        if current and online and head.rejected[-1:] == (online.version,):
+            self.restore(lease)  # the last rollback was recorded, but never reached the store
+            return self.archive.get(current.version)
+        earlier = self.ledger.live_at(current.previous) if current and current.previous else None
         if current is None or earlier is None:
             raise VersionError(
                 "no earlier version was live, so there is nothing to roll back to. "
@@ -72,80 +111,138 @@ class Publisher:
             )
 
         def decide(head: Entry, shelf: int) -> dict[str, Any]:
-            if head.live != current:
+            now = head.live
+            if not now or (now.version, now.previous) != (current.version, current.previous):
                 raise VersionError("the live version changed during the rollback. Look, and retry.")
             live = earlier.model_copy(update={"shelf": shelf})
-            return {
-                "action": "rollback",
-                "live": live,
-                "rejected": (*head.rejected, current.version),
-            }
+            return {"action": "rollback", "live": live, "rejected": (*head.rejected, now.version)}
 
         version = self.archive.get(earlier.version)
-        self._publish(version, decide)
+        self._publish(version, decide, lease)
         return version
 
-    def restore(self) -> None:
-        """Make sure that the online store holds the live version, whole."""
-        live = self.ledger.head().live
-        if live and not self.is_whole(live):
-            self._publish(self.archive.get(live.version), lambda head, shelf: {"action": "restore"})
+    def restore(self, lease: Lease) -> None:
+        """Make sure that the online store has the live version, whole and not about to expire."""
+        self.check_online()
+        if (version := self.live()) and (self.table.expires or not self.is_whole(version)):
+            self._publish(version, partial(_restored, version), lease)
 
-    def is_whole(self, live: Live) -> bool:
-        version = self.archive.get(live.version)
-        pointer = Pointer.to(version, live.shelf)
-        rows = itertools.chain([(POINTER_ROW, pointer.to_bytes())], self._rows(version, pointer))
-        return holds(self.table, rows)
+    def is_whole(self, version: Version) -> bool:
+        """Whether the online store serves exactly this version."""
+        pointer = self.online()
+        if pointer is None or not _points_at(pointer, version):
+            return False
+        buckets = Buckets(version, self.archive.tables.get)
+        contents = pointer.contents if isinstance(pointer, FirstPointer) else buckets.contents
+        return holds(self.table, buckets.rows(pointer, contents), READER_WAITS)
 
     def withdraw(self) -> None:
         """Record that the online table is gone. The versions stay."""
         if self.ledger.head().shelves:
-            self.ledger.append(lambda head: dict(Entry(action="withdraw")))
+            emptied: dict[str, Any] = {"live": None, "recent": (), "rejected": (), "shelves": {}}
+            self.ledger.append(lambda head: {"action": "withdraw", **emptied})
         Reader.flips += 1
 
-    def _publish(self, version: Version, decide: Decision) -> None:
-        with self.archive.leases.writing():
-            self._write_and_flip(self.archive.get(version.id), decide)  # gc may have come first
+    def knows(self, pointer: Pointer) -> bool:
+        head = self.ledger.head()
+        if self.is_fixed or checksum(pointer.to_bytes()) == head.taken_over:
+            return True
+        if isinstance(pointer, FirstPointer):
+            version = self.archive.find(pointer.version)
+            return bool(head.number and version and _points_at(pointer, version))
+        if pointer.ledger != head.ledger or pointer.entry > head.number:
+            return False
+        # A copy of this ledger that went its own way has other entries under the same numbers.
+        entry = self.ledger.entry(pointer.entry)
+        return entry is None or entry.at == pointer.at
 
-    def _write_and_flip(self, version: Version, decide: Decision) -> None:
-        claim = Claim(self.ledger, version.id)
-        pointer = Pointer.to(version, claim.shelf)
-        total = sum(section.buckets for section in pointer.sections)
+    def _publish(self, version: Version, decide: Decision, lease: Lease) -> None:
+        online = self.check_online()
+        in_use = online.shelf if online and online.content != version.content else None
+        buckets = Buckets(version, self.archive.tables.get)
+        total = sum(section.buckets for section in buckets.contents.sections)
+        claim = Claim(self.ledger, version.id, partial(shelf_for, version.id, in_use))
 
         def before_batch(done: int) -> None:
             claim.keep()
             self.progress(f"Writing {version.id} to the online store", done, total)
 
         def commit(head: Entry) -> dict[str, Any]:
+            self.archive.check_kept(version, lease)
             changes = decide(head, claim.shelf)
             live = changes.get("live", head.live)
-            recent = dict.fromkeys([live.version, *head.recent] if live else [])
-            return {**changes, "recent": tuple(recent)[:VERSIONS_ONLINE], **claim.released(head)}
+            recent = tuple(dict.fromkeys([live.version, *head.recent] if live else []))
+            return {**claim.released(head), **changes, "recent": recent[:VERSIONS_ONLINE]}
 
         try:
-            write_rows(self.table, self._rows(version, pointer), claim.at, before_batch)
-            self.ledger.append(commit)
+            rows = buckets.rows(self._pointer(version, claim.shelf), buckets.contents)
+            write_rows(self.table, rows, claim.at, before_batch)
+            entry = self.ledger.append(commit)
         except Exception:
             with suppress(OSError, VersionError):
-                self.ledger.append(lambda head: {"action": "stage", **claim.released(head)})
+                self.ledger.append(claim.released)
             raise
-        self._flip()
+        if entry.action != "stage":
+            self._flip()
+        with suppress(OSError, VersionError):  # the version is live; the next call tries again
+            self._empty_spare_shelves()
 
-    def _rows(self, version: Version, pointer: Pointer) -> Iterator[tuple[str, bytes]]:
-        return bucket_rows(pointer, version, self.archive.tables.get)
+    def _pointer(self, version: Version, shelf: int) -> Pointer:
+        return Pointer(
+            view=self.view,
+            version=version.id,
+            content=version.content,
+            cutoff=version.cutoff,
+            shelf=shelf,
+        )
 
     def _flip(self) -> None:
         """Copy the ledger's choice to the pointer, until no other writer has changed either."""
-        for _ in range(_FLIP_ATTEMPTS):
+        for wait in (0,) * 10 + WRITER_WAITS:
+            time.sleep(wait)
+            self.check_online()
             head = self.ledger.head()
             if head.live is None:
                 return
-            pointer = Pointer.to(self.archive.get(head.live.version), head.live.shelf).to_bytes()
-            self.table.write({POINTER_ROW: pointer}, head.at)
+            pointer = self._pointer(self.archive.get(head.live.version), head.live.shelf)
+            origin = {"ledger": head.ledger, "entry": head.number, "at": head.at}
+            row = pointer.model_copy(update=origin).to_bytes()
+            self.table.write({POINTER_ROW: row}, head.at)
             Reader.flips += 1
-            if self.table.read([POINTER_ROW]) == [pointer] and self.ledger.head().live == head.live:
+            if self.table.read([POINTER_ROW]) == [row] and self.ledger.head().live == head.live:
                 return
         raise VersionError(
             "the online store did not keep the pointer to the live version. Check the clocks of "
-            "the machines that write, then run `feast materialize-incremental`."
+            "the machines that write, then run the same command again."
         )
+
+    def _empty_spare_shelves(self) -> None:
+        """Writers that were killed, or ran side by side, leave more shelves than are needed."""
+
+        def spare(head: Entry) -> list[int]:
+            return idle_shelves(head)[1:] if len(head.shelves) > VERSIONS_ONLINE + 1 else []
+
+        def choose(number: int, head: Entry) -> int:
+            if number not in spare(head):
+                raise VersionError("another writer has taken the shelf.")
+            return number
+
+        head = self.ledger.head()
+        for number in spare(head):
+            claim = Claim(self.ledger, NOTHING, partial(choose, number))
+            if version := self.archive.find(head.shelves[number].version):
+                rows = blank_rows(self.table, self._pointer(version, number))
+                write_rows(self.table, rows, claim.at, lambda done: claim.keep())  # noqa: B023
+            self.ledger.append(claim.released)
+
+
+def _restored(version: Version, head: Entry, shelf: int) -> dict[str, Any]:
+    if not head.live or head.live.version != version.id:
+        return {}
+    return {"action": "restore", "live": head.live.model_copy(update={"shelf": shelf})}
+
+
+def _points_at(pointer: Pointer, version: Version) -> bool:
+    if isinstance(pointer, FirstPointer):
+        return (pointer.version, pointer.fingerprint) == (version.id, version.fingerprint)
+    return (pointer.version, pointer.content) == (version.id, version.content)

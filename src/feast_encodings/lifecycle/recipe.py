@@ -1,5 +1,6 @@
 """A definition with its source: what versions are built from."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -48,10 +49,13 @@ class Recipe:
     def pieces(self) -> list[Piece]:
         where = self.encoding.where
         repeats = not (where and is_volatile(where, self.source.schema.names))
-        return [
-            replace(p, identity=digest(p.identity, _READING) if p.identity and repeats else None)
-            for p in self.source.pieces_of(self.intake.columns)
-        ]
+
+        def identity(piece: Piece) -> str | None:
+            text = f"{_READING} {piece.identity}".encode()
+            return hashlib.sha256(text).hexdigest()[:32] if piece.identity and repeats else None
+
+        pieces = self.source.pieces_of(self.intake.columns)
+        return [Piece(p.name, identity(p), p.batches, p.rows) for p in pieces]
 
     @property
     def fingerprint(self) -> str | None:

@@ -66,9 +66,10 @@ class Training:
     @classmethod
     def of_version(cls, version: Version, archive: Archive, *, frozen: bool) -> "Training":
         def read(most: int) -> Labels | None:
-            return archive.labels(version) if sum(t.rows for t in version.labels) <= most else None
+            return archive.labels(version) if version.label_count <= most else None
 
-        feeds = [archive.feed(t, version.kinds, version.definition.target) for t in version.labels]
+        target = version.definition.target
+        feeds = [archive.feed(t, version.kinds, target) for t in archive.label_tables(version)]
         return cls(
             version.definition,
             version.kinds,

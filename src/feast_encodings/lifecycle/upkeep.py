@@ -1,13 +1,15 @@
 """Looking after a view in production: status, history, verify, gc."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.errors import EncodingError, VersionError
 from feast_encodings.lifecycle.views import LiveView, PinnedView
-from feast_encodings.serving.layout import POINTER_ROW, Pointer
+from feast_encodings.serving.age import is_expired
+from feast_encodings.versions.manifest import Version
 from feast_encodings.versions.record import Part
 
 
@@ -21,9 +23,19 @@ class Status(Part):
     every: timedelta | None = None
     #: Whether a materialize now would have a later cutoff. False for views with no `every`.
     stale: bool = False
+    #: Whether its values are served as OUTSIDE_MAX_AGE.
+    expired: bool = False
+    #: False if what is online was put there from another archive, or from a later state of this.
+    knows_online: bool = True
     #: None if the source cannot tell without being read.
     source_changed: bool | None = None
     definition_changed: bool = False
+
+    @property
+    def ok(self) -> bool:
+        """Whether the live version is being served, and has not expired."""
+        is_served = self.live is not None and self.online == self.live and self.knows_online
+        return is_served and not self.expired
 
 
 class Change(Part):
@@ -54,13 +66,17 @@ class Collected(Part):
 
 
 def status(view: LiveView | PinnedView) -> Status:
-    (pointer,) = view.publisher.table.read([POINTER_ROW])
-    online = Pointer.parse(pointer, "the online pointer").version if pointer else None
-    if (live := view.live()) is None:
-        return Status(view=view.name, online=online)
-    now = datetime.now(UTC)
+    pointer = view.publisher.online()
     found = Status(
-        view=view.name, live=live.id, online=online, cutoff=live.cutoff, age=now - live.cutoff
+        view=view.name,
+        online=pointer.version if pointer else None,
+        knows_online=pointer is None or view.publisher.knows(pointer),
+    )
+    if (live := view.live()) is None:
+        return found
+    now = datetime.now(UTC)
+    found = found.model_copy(
+        update={"live": live.id, "cutoff": live.cutoff, "age": now - live.cutoff}
     )
     if isinstance(view, PinnedView):
         return found.model_copy(update={"source_changed": False})
@@ -74,6 +90,7 @@ def status(view: LiveView | PinnedView) -> Status:
         "every": every,
         "stale": bool(every)
         and now - live.cutoff - getattr(scheme, "lag", timedelta(0)) >= (every or timedelta(0)),
+        "expired": is_expired(live.cutoff, live.definition.scheme, view.ttl),
         "source_changed": fingerprint and fingerprint != live.source.fingerprint,
         "definition_changed": live.definition != view.encoding,
     }
@@ -81,12 +98,9 @@ def status(view: LiveView | PinnedView) -> Status:
 
 
 def history(view: LiveView | PinnedView) -> list[Change]:
-    ledger = view.publisher.ledger
-    entries = map(ledger.entry, range(1, ledger.head().number + 1))
     return [
-        Change(at=entry.at, action=entry.action, version=entry.live.version if entry.live else None)
-        for entry in entries
-        if entry.action in ("promote", "rollback", "withdraw")
+        Change(at=each.at, action=each.action, version=each.live.version if each.live else None)
+        for each in view.publisher.ledger.changes()
     ]
 
 
@@ -96,7 +110,9 @@ def verify(view: LiveView | PinnedView, version_id: str | None) -> Verification:
     ids = [view.version_id] if isinstance(view, PinnedView) else archive.ids()
     for each in (ids := [archive.get(version_id).id] if version_id else ids):
         try:
-            tables = archive.get(each).tables
+            tables = archive.tables_of(
+                view.live() if isinstance(view, PinnedView) else archive.get(each)
+            )
         except VersionError as error:
             problems.append(str(error))
             continue
@@ -106,46 +122,44 @@ def verify(view: LiveView | PinnedView, version_id: str | None) -> Verification:
                 archive.tables.content(table)
             except VersionError as error:
                 problems.append(f"{each}: {error}")
-    live = view.publisher.ledger.head().live
-    if live and live.version in ids and not problems and not view.publisher.is_whole(live):
+    try:
+        view.publisher.check_online()
+    except VersionError as error:
+        problems.append(str(error))
+    live = None if problems else view.publisher.live()
+    if live and live.id in ids and not view.publisher.is_whole(live):
         problems.append(
-            f"{live.version}: the online store differs from the version's tables. Run "
+            f"{live.id}: the online store differs from the version's tables. Run "
             "`feast materialize-incremental` to restore it."
         )
     return Verification(view=view.name, versions=ids, files=len(checked), problems=problems)
 
 
 def collect(
-    view: LiveView, pinned: Collection[str], keep: int, older_than: timedelta | None, dry_run: bool
+    view: LiveView,
+    pins: Sequence[PinnedView],
+    keep: int,
+    older_than: timedelta | None,
+    dry_run: bool,
 ) -> Collected:
+    """It writes nothing but empty files until it has made room, so it runs on a full disk."""
     archive = view.archive
-    with nullcontext(True) if dry_run else archive.leases.collecting() as alone:
-        if not alone:
+    with nullcontext(None) if dry_run else archive.leases.collecting() as lease:
+        if not (lease or dry_run):
             return Collected(view=view.name, dry_run=dry_run, postponed=True)
-        head, ids = view.publisher.ledger.head(), archive.ids()
-        pins = (archive.pins.read(name) or b"" for name in archive.pins.names())
-        # The newest always stays, so that no id is ever used twice.
-        safe = {
-            *pinned,
-            *(pin.decode() for pin in pins),
-            *head.recent,
-            *head.rejected,
-            *ids[-max(keep, 1) :],
-        }
-        oldest, old, needed = datetime.now(UTC) - (older_than or timedelta(0)), [], set()
-        for version in map(archive.get, ids):
-            if version.id in safe or version.created_at > oldest:
-                needed |= {table.sha256 for table in version.tables}
-            else:
-                old.append(version)
-        files = {
-            name: size
-            for name, size in archive.tables.folder.sizes().items()
-            if name.removesuffix(".parquet") not in needed
-        }
-        if not dry_run:
-            archive.remove(old)  # first, so that a crash leaves no version without its files
-            archive.tables.folder.remove(list(files))
+        old, files = _unneeded(view, [pin.version_id for pin in pins], keep, older_than)
+        if lease:
+            steps: list[Callable[[], None]] = [
+                # First, so that a crash leaves no version without its files.
+                partial(archive.remove, old),
+                *(partial(archive.tables.folder.remove, [name]) for name in files),
+                archive.remove_scraps,
+                *(each.publisher.ledger.trim for each in (view, *pins)),
+            ]
+            for step in steps:
+                if not lease.is_fresh:  # paused for so long that a writer may have started
+                    return Collected(view=view.name, dry_run=dry_run, postponed=True)
+                step()
     return Collected(
         view=view.name,
         dry_run=dry_run,
@@ -153,3 +167,22 @@ def collect(
         files=len(files),
         bytes=sum(files.values()),
     )
+
+
+def _unneeded(
+    view: LiveView, pinned: Collection[str], keep: int, older_than: timedelta | None
+) -> tuple[list[Version], dict[str, int]]:
+    """The versions to remove, and the sizes of the files that no other one uses."""
+    archive = view.archive
+    head, ids = view.publisher.ledger.head(), archive.ids()
+    pins = ((archive.pins.read(name) or b"").decode() for name in archive.pins.names())
+    # The newest always stays, so that no id is ever used twice.
+    safe = {*pinned, *pins, *head.recent, *head.rejected, *ids[-max(keep, 1) :]}
+    oldest, old, needed = datetime.now(UTC) - (older_than or timedelta(0)), [], set()
+    for version in map(archive.get, ids):
+        if version.id in safe or version.created_at > oldest:
+            needed |= {table.sha256 for table in archive.tables_of(version)}
+        else:
+            old.append(version)
+    sizes = archive.tables.folder.sizes().items()
+    return old, {name: size for name, size in sizes if name.removesuffix(".parquet") not in needed}

@@ -1,16 +1,18 @@
 """What each call means for a view that follows its source, and for one pinned to a version."""
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import cached_property
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property
 from typing import get_args
 
 from feast_encodings.definitions.clock import as_utc
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.engine.tables.backend import Backend
-from feast_encodings.errors import RequestError, VersionError
+from feast_encodings.errors import DriftError, EncodingError, RequestError, VersionError
 from feast_encodings.lifecycle.builder import Builder
 from feast_encodings.lifecycle.publisher import Publisher
 from feast_encodings.lifecycle.recipe import Recipe, cutoff_at, rounded
@@ -19,7 +21,9 @@ from feast_encodings.lifecycle.training import Training
 from feast_encodings.sources import source
 from feast_encodings.sources.source import Source
 from feast_encodings.versions.archive import Archive
-from feast_encodings.versions.manifest import Version
+from feast_encodings.versions.leases import Lease
+from feast_encodings.versions.ledger import Entry
+from feast_encodings.versions.manifest import Version, number_of
 
 
 @dataclass(frozen=True)
@@ -36,23 +40,43 @@ class View:
 @dataclass(frozen=True)
 class PinnedView(View):
     version_id: str
+    #: What the version held when the pin was applied. Pins of format 1 did not record it.
+    content: str | None = None
 
     @property
     def encoding(self) -> Encoding:
         return self.live().definition
 
     def live(self) -> Version:
-        return self.archive.get(self.version_id)
-
-    def materialize(self, end: datetime) -> Version:
-        with self.archive.leases.writing():
-            version = self.live()
-            self.archive.pins.replace(self.name, version.id.encode())
-        self.publisher.promote(version.id)
+        if self.content is None:
+            return self.archive.get(self.version_id)
+        version = self.archive.find(self.version_id)
+        if version is None or version.content != self.content:
+            raise VersionError(
+                f"it is pinned to a {self.version_id} that {self.archive.folder.path} does not "
+                f"have{'; the one there holds other values' if version else ''}. Set `path` under "
+                "`encodings` to the shared folder that the pin was made from, or restore that "
+                "folder. To pin other values, remove this pin or give the new one another name."
+            )
         return version
 
+    def materialize(self, end: datetime) -> Version:
+        with self.archive.leases.writing() as lease:
+            version = self.live()
+            self.publisher.check_online()
+            if self.archive.pins.read(self.name) != version.id.encode():
+                self.archive.pins.replace(self.name, version.id.encode())
+            self.publisher.promote(version, lease)
+        return version
+
+    def checked(self) -> Version:
+        """Its version, after asking the online store if nothing else shows that it is the one."""
+        if self.content is None and not self.archive.pins.has(self.name):
+            self.publisher.check_online()
+        return self.live()
+
     def training(self, backend: Backend | None = None) -> Training:
-        return Training.of_version(self.live(), self.archive, frozen=True)
+        return Training.of_version(self.checked(), self.archive, frozen=True)
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,7 @@ class LiveView(View):
     max_drift: float | None
     #: Raises if a candidate is further than this from the live version.
     hold_back: Callable[[Archive, Version, Version, float], None]
+    ttl: timedelta | None = None
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -82,34 +107,83 @@ class LiveView(View):
             if cutoff
             else cutoff_at(self.encoding.scheme, now)
         )
-        with self.archive.leases.writing():
-            return self._commit(
-                self._draft(at, engine), until_now=cutoff is None or as_utc(cutoff) >= now
-            )
+        with self.archive.leases.writing() as lease:
+            draft = self._draft(at, engine, is_thorough=True)
+            newest = self.archive.newest()
+            # A fitted scheme ignores time, so "now" is no new version unless it has new labels.
+            if (
+                (cutoff is None or as_utc(cutoff) >= now)
+                and newest
+                and _same_answers(draft, newest)
+            ):
+                return newest
+            return self._commit(draft, lease)
 
-    def promote(
-        self, version_id: str, max_drift: float | None = None, *, forward_only: bool = False
-    ) -> Version:
-        most, live = self.max_drift if max_drift is None else max_drift, self.live()
-        if most is not None and live and live.id != version_id:
-            self.hold_back(self.archive, live, self.archive.get(version_id), most)
-        return self.publisher.promote(version_id, forward_only=forward_only)
+    def promote(self, version_id: str, max_drift: float | None = None) -> Version:
+        with self.archive.leases.writing() as lease:
+            version = self.archive.get(version_id)
+            self.publisher.check_online()
+            self.publisher.promote(version, lease, self._guard(version, max_drift))
+        return version
+
+    def rollback(self) -> Version:
+        with self.archive.leases.writing() as lease:
+            return self.publisher.rollback(lease)
 
     def materialize(self, end: datetime) -> Version:
-        """Build and promote, but never go back in time or to values that were rolled back."""
-        cutoff, live = cutoff_at(self.encoding.scheme, end), self.live()
-        if live and live.cutoff > cutoff:
-            self.publisher.restore()
-            return live
-        with self.archive.leases.writing():
-            draft = self._draft(cutoff, None)
-            rejected = map(self.archive.get, self.publisher.ledger.head().rejected)
-            if live and any(_same_answers(draft, version) for version in rejected):
-                self.publisher.restore()
-                return live
-            version = self._commit(draft, until_now=as_utc(end) >= draft.created_at)
-            self.promote(version.id, forward_only=True)
-        return self.live() or version
+        """Build and promote, but never go back in time or undo a rollback."""
+        self.publisher.check_online()
+        with self.archive.leases.writing() as lease:
+            try:
+                self._refresh(cutoff_at(self.encoding.scheme, end), lease)
+            except EncodingError:
+                with suppress(EncodingError):  # the live version must not expire meanwhile
+                    self.publisher.restore(lease)
+                raise
+        live = self.live()
+        if live is None:
+            raise VersionError("the view was removed during the materialize. Apply it again.")
+        return live
+
+    def _refresh(self, cutoff: datetime, lease: Lease) -> None:
+        start, live = self.publisher.ledger.head(), self.live()
+
+        def is_ahead(version: Version | None) -> bool:
+            """A new definition goes live whatever its cutoff."""
+            return bool(version and version.definition == self.encoding and version.cutoff > cutoff)
+
+        if is_ahead(live):
+            return self.publisher.restore(lease)
+        draft = self._draft(cutoff, None)
+        rejected = filter(None, map(self.archive.find, start.rejected))
+        if any(_same_answers(draft, version) for version in [*filter(None, [live]), *rejected]):
+            return self.publisher.restore(lease)
+        newest = self.archive.newest()
+        is_built = newest and _same_answers(draft, newest)
+        version = newest if newest and is_built else self._commit(draft, lease)
+        passes = self._guard(version, None)
+
+        def admits(head: Entry) -> bool:
+            rolled_back = not set(head.rejected) <= set(start.rejected)
+            now_live = self.archive.get(head.live.version) if head.live else None
+            return not rolled_back and not is_ahead(now_live) and passes(head)
+
+        return self.publisher.promote(version, lease, admits)
+
+    def _guard(self, version: Version, max_drift: float | None) -> Callable[[Entry], bool]:
+        """Raises DriftError if the version must not replace the live one of a ledger entry."""
+        most = self.max_drift if max_drift is None else max_drift
+
+        @cache
+        def passes(live_id: str) -> bool:
+            live = self.archive.get(live_id)
+            if most != math.inf:
+                _hold_back_losses(live, version)
+            if most is not None:
+                self.hold_back(self.archive, live, version, most)
+            return True
+
+        return lambda head: not head.live or passes(head.live.version)
 
     def training(self, backend: Backend | None = None) -> Training:
         live, scheme = self.live(), self.encoding.scheme
@@ -127,7 +201,7 @@ class LiveView(View):
             )
         return Training.of_version(live, self.archive, frozen=True)
 
-    def _draft(self, cutoff: datetime, engine: Engine | None) -> Version:
+    def _draft(self, cutoff: datetime, engine: Engine | None, is_thorough: bool = False) -> Version:
         engine, progress = engine or self.settings.engine, self.publisher.progress
         if engine not in get_args(Engine):
             raise RequestError(f"there is no engine {engine!r}. Pass 'duckdb' or 'spark'.")
@@ -135,26 +209,43 @@ class LiveView(View):
             recipe = self.recipe
             most = min(source.ROWS_IN_BATCH, self.settings.rows_in_memory(self.encoding))
             if len(recipe.pieces) == 1 and recipe.rows is not None and recipe.rows <= most:
-                return Builder(recipe, self.archive, cutoff, progress).in_memory(recipe.pieces[0])
+                return Builder(recipe, self.archive, cutoff, progress, is_thorough).in_memory(
+                    recipe.pieces[0]
+                )
         with self.open_backend(engine) as backend:
             recipe = self.recipe if engine == "duckdb" else self._recipe(backend)
-            return Builder(recipe, self.archive, cutoff, progress).in_tables(backend)
+            return Builder(recipe, self.archive, cutoff, progress, is_thorough).in_tables(backend)
 
-    def _commit(self, draft: Version, *, until_now: bool) -> Version:
-        """A fitted scheme ignores time, so "now" is no new version unless it has new labels."""
-        if until_now and not isinstance(draft.definition.scheme, Expanding):
-            newest = self.archive.newest()
-            if newest and _same_answers(draft, newest):
-                return newest
-        return self.archive.commit(draft)
+    def _commit(self, draft: Version, lease: Lease) -> Version:
+        self.archive.check_kept(draft, lease)
+        version = self.archive.commit(draft, self.publisher.ledger.head().reserved)
+        try:
+            self.archive.check_kept(version, lease)
+        except VersionError:
+            self.archive.remove([version])
+            raise
+        return version
 
 
 def _same_answers(one: Version, other: Version) -> bool:
     if isinstance(one.definition.scheme, Expanding):
-        return one.fingerprint == other.fingerprint
-    labels = [sorted(piece.digest for piece in version.pieces) for version in (one, other)]
-    return (
-        one.definition == other.definition
-        and labels[0] == labels[1]
-        and one.rows.used == other.rows.used
-    )
+        return one.inputs == other.inputs
+    same_labels = (one.labels_digest, one.rows.used) == (other.labels_digest, other.rows.used)
+    return same_labels and one.definition == other.definition
+
+
+def _hold_back_losses(live: Version, candidate: Version) -> None:
+    """A source that is empty or has lost most of its files is far likelier broken than right."""
+    if candidate.cutoff >= live.cutoff and candidate.definition == live.definition:
+        before, after = live.rows.used, candidate.rows.used
+    elif number_of(candidate.id) > number_of(live.id):
+        before, after = live.label_count, candidate.label_count
+    else:
+        return  # an older version, named on purpose
+    if after < before / 2 and (candidate.definition == live.definition or not after):
+        raise DriftError(
+            f"{candidate.id} was held back and {live.id} stays live, because it has "
+            f"{f'only {after:,}' if after else 'no'} labels where {live.id} has {before:,}. Check "
+            f"the source. If that is right, run `feast-encodings promote {live.view} "
+            f"{candidate.id} --max-drift inf`."
+        )

@@ -1,29 +1,34 @@
 """What the registry holds for an encoding view."""
 
 import json
+from datetime import timedelta
 from typing import Any
 
 from feast.data_source import DataSource
 from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 from google.protobuf.json_format import MessageToJson, ParseDict
 
-from feast_encodings.definitions.encoding import Encoding
-from feast_encodings.versions.record import Part, Record
+from feast_encodings.versions.record import Part, Record, StoredEncoding
 
 
 class Pin(Part):
     view: str
     version: str
+    #: Filled in by `feast apply`, and kept by every later one.
+    content: str | None = None
 
 
 class Declaration(Record):
     """Either a definition with its Feast source, or a pin."""
 
+    #: Servers of any release read the registry, and nothing here needs a later format.
+    format: int = 1
     view: str
-    encoding: Encoding | None = None
+    encoding: StoredEncoding | None = None
     source: dict[str, Any] | None = None
     pin: Pin | None = None
     max_drift: float | None = None
+    ttl: timedelta | None = None
 
 
 def dump_source(source: DataSource) -> dict[str, Any]:

@@ -63,7 +63,8 @@ class Encodings:
     ) -> Version:
         """Write a version to the online store, and make it the live one.
 
-        Raises DriftError past `max_drift`, which defaults to the view's.
+        Raises DriftError past `max_drift`, which defaults to the view's, or if the version has lost
+        over half of the live one's labels. `max_drift=math.inf` overrides both.
         """
         with self._unpinned(view) as opened:
             return opened.promote(_id(version), max_drift)
@@ -71,7 +72,16 @@ class Encodings:
     def rollback(self, view: ViewRef) -> Version:
         """Return to the version that was live before this one. Again goes further back."""
         with self._unpinned(view) as opened:
-            return opened.publisher.rollback()
+            return opened.rollback()
+
+    def take_over(self, view: ViewRef) -> str | None:
+        """Let this repo's `path` replace what another, or a later state of it, put online.
+
+        It changes nothing online by itself. Gives the id of that version, or None if there is none.
+        """
+        with self._open(view) as opened:
+            pointer = opened.publisher.take_over()
+            return pointer.version if pointer else None
 
     def live(self, view: ViewRef) -> Version | None:
         with self._open(view) as opened:
@@ -131,9 +141,10 @@ class Encodings:
         It spares the newest `keep`, any built within `older_than`, pinned ones, and those online.
         """
         with self._unpinned(view) as opened:
-            pins = (each.pin for each in self._declarations().values() if each.pin)
-            pinned = [pin.version for pin in pins if pin.view == opened.name]
-            return upkeep.collect(opened, pinned, keep, older_than, dry_run)
+            workspace = workspace_of(self.store.provider, opened.name)
+            views = (workspace.open(d, self.store.project) for d in self._declarations().values())
+            pins = [v for v in views if isinstance(v, PinnedView) and v.archive.view == opened.name]
+            return upkeep.collect(opened, pins, keep, older_than, dry_run)
 
     def audit(self, view: ViewRef, *, samples: int = 10) -> Audit:
         """Look for leaks in the source's own rows, and for skew between online and offline."""

@@ -15,13 +15,15 @@ from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 from feast.type_map import feast_value_type_to_python_type
 
 from feast_encodings.definitions import limits
-from feast_encodings.errors import RequestError, about
+from feast_encodings.errors import RequestError, VersionError, about
 from feast_encodings.plugin import metrics
 from feast_encodings.plugin.internals import Features, Resolution, StockRead, metrics_are_on
 from feast_encodings.plugin.references import check_unversioned, column_name
 from feast_encodings.plugin.response import EncodingResponse, Native, Vector, append_columns
 from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.workspace import Workspace
+from feast_encodings.serving.age import is_expired
+from feast_encodings.serving.layout import Pointer
 from feast_encodings.serving.reader import Answer, Columns
 from feast_encodings.versions.manifest import number_of
 
@@ -134,12 +136,14 @@ class OnlineRequest:
         versions, metadata = {}, []
         for (view, _), answer in zip(self._encodings, self._answers, strict=True):
             alias = view.projection.name_to_use()
+            _check_pin(view, answer.pointer)
             if metrics_are_on():
                 metrics.record(view.name, answer)
             versions[view.name] = answer.pointer.version
             metadata.append((alias, number_of(answer.pointer.version)))
+            expired = _has_expired(view, answer)
             for name, values in answer.values.items():
-                found[f"{alias}__{name}"] = Native(values, answer.pointer.cutoff)
+                found[f"{alias}__{name}"] = Native(values, answer.pointer.cutoff, expired)
                 types[f"{alias}__{name}"] = ValueType.DOUBLE
         if stock:
             names = stock.response.metadata.feature_names.val
@@ -165,6 +169,27 @@ class OnlineRequest:
 
 def _is_ordinary(view: FeatureView) -> bool:
     return declaration_of(view) is None
+
+
+def _has_expired(view: FeatureView, answer: Answer) -> bool:
+    declaration, scheme = declaration_of(view), answer.contents.definition.scheme
+    assert declaration
+    return not declaration.pin and is_expired(answer.pointer.cutoff, scheme, declaration.ttl)
+
+
+def _check_pin(view: FeatureView, pointer: Pointer) -> None:
+    """A pin that was applied anew with another id may be ahead of this server's registry."""
+    declaration = declaration_of(view)
+    pin = declaration.pin if declaration else None
+    if (
+        pin
+        and pin.version == pointer.version
+        and len({pin.content, pointer.content} - {None, ""}) > 1
+    ):
+        raise VersionError(
+            f"Encoding view '{view.name}': the online store has other values for {pin.version} "
+            "than were pinned. Run `feast materialize-incremental` with the pin's own `path`."
+        )
 
 
 def _as_columns(rows: EntityRows) -> dict[str, list[Any]]:

@@ -20,6 +20,8 @@ _KEY, _CONTENT = "encoding_row", "content"
 
 
 class FeastTable:
+    expires = False
+
     def __init__(self, store: OnlineStore, config: RepoConfig, view: str) -> None:
         self._store, self._config = store, config
         self._digest = hashlib.sha256(view.encode()).hexdigest()[:10]

@@ -18,11 +18,11 @@ from feast_encodings.plugin.data_sources import CsvSource, DuckDBSource
 from feast_encodings.plugin.entity_frame import EVENT_TIME
 from feast_encodings.plugin.offline_store import OfflineSource
 from feast_encodings.sources.csv.columns import Roles
-from feast_encodings.sources.csv.notes import NoteFolder
 from feast_encodings.sources.csv.options import CsvOptions, SourceOptions
 from feast_encodings.sources.csv.table import EXTENSIONS, CsvFiles
 from feast_encodings.sources.delta import DeltaSource
 from feast_encodings.sources.files import find_files, is_delta_table
+from feast_encodings.sources.notes import NoteFolder
 from feast_encodings.sources.parquet import ParquetSource
 from feast_encodings.sources.query import Query, QuerySource
 from feast_encodings.sources.source import Source
@@ -62,7 +62,7 @@ class Sources:
                 source.name, event_time, files, renames, options, roles, self.memory, note_folder
             )
         asked = [*encoding.columns, event_time]
-        return ParquetSource(source.name, event_time, files, renames, asked)
+        return ParquetSource(source.name, event_time, files, renames, asked, note_folder)
 
     def entities(self, path: str, keys: Sequence[str], options: Mapping[str, Any] | None) -> Source:
         """Rows to encode, with all their columns."""

@@ -25,6 +25,7 @@ class Native:
 
     values: Sequence[Any]
     time: datetime = EPOCH
+    is_expired: bool = False
 
     def write_to(self, vector: Vector) -> None:
         add, count = vector.values.add, len(self.values)
@@ -37,8 +38,9 @@ class Native:
                 nulls.append(row)
             else:
                 add(**field)
-        vector.statuses.extend([FieldStatus.PRESENT] * count)
-        for row in nulls:
+        status = FieldStatus.OUTSIDE_MAX_AGE if self.is_expired else FieldStatus.PRESENT
+        vector.statuses.extend([status] * count)
+        for row in () if self.is_expired else nulls:
             vector.statuses[row] = FieldStatus.NULL_VALUE
         time = Timestamp()
         time.FromDatetime(self.time)

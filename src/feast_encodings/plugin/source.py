@@ -4,17 +4,18 @@ registry. Registries name this class by its path, so it cannot move."""
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
-from feast import RepoConfig, ValueType
+from feast import FeatureStore, RepoConfig, ValueType
 from feast.base_feature_view import BaseFeatureView
 from feast.data_source import DataSource
+from feast.errors import FeatureViewNotFoundException
 from feast.feature_view import DUMMY_ENTITY_ID
 from feast.infra.provider import Provider, get_provider
 from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
 from feast_encodings.errors import DefinitionError, about
-from feast_encodings.lifecycle.views import LiveView
+from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin import internals
-from feast_encodings.plugin.declaration import Declaration
+from feast_encodings.plugin.declaration import Declaration, Pin
 from feast_encodings.plugin.workspace import Workspace
 
 PROVIDER_LINE = "provider: feast_encodings.EncodingProvider"
@@ -27,8 +28,7 @@ class EncodingSource(DataSource):
 
     @classmethod
     def of(cls, declaration: Declaration) -> "EncodingSource":
-        document = declaration.model_dump_json().encode()
-        return cls(name=f"{declaration.view}__encoding", document=document)
+        return cls(name=f"{declaration.view}__encoding", document=declaration.to_bytes())
 
     @cached_property
     def declaration(self) -> Declaration:
@@ -45,14 +45,33 @@ class EncodingSource(DataSource):
 
     def get_table_column_names_and_types(self, config: RepoConfig) -> Iterable[tuple[str, str]]:
         """Feast's last call before it changes the registry, so this is where a view is checked."""
-        view = workspace_of(get_provider(config), self.declaration.view).open(
-            self.declaration, config.project
-        )
+        workspace = workspace_of(get_provider(config), self.declaration.view)
+        if self.declaration.pin:
+            with about(self.declaration.view):
+                self._record_content(self.declaration.pin, workspace)
+        view = workspace.open(self.declaration, config.project)
         with about(view.name):
             encoding = view.encoding
             if isinstance(view, LiveView) and not internals.source_validation_skipped():
                 view.recipe.check()
         return [(DUMMY_ENTITY_ID, "STRING"), *((f.name, "DOUBLE") for f in encoding.features)]
+
+    def _record_content(self, pin: Pin, workspace: Workspace) -> None:
+        """A pin keeps the content that it was first applied with."""
+        config, name = workspace.config, self.declaration.view
+        try:
+            earlier = declaration_of(FeatureStore(str(workspace.repo), config).get_feature_view(name))
+        except FeatureViewNotFoundException:
+            earlier = None
+        asked = self.declaration.model_copy(update={"pin": Pin(view=pin.view, version=pin.version)})
+        was = earlier.pin if earlier else None
+        is_same = was and (was.view, was.version) == (pin.view, pin.version)
+        view = workspace.open(earlier if earlier and is_same else asked, config.project)
+        assert isinstance(view, PinnedView)
+        version = view.checked() if is_same else view.live()
+        recorded = pin.model_copy(update={"content": version.content})
+        self.declaration = asked.model_copy(update={"pin": recorded})
+        self.document = self.declaration.to_bytes()
 
     @staticmethod
     def source_datatype_to_feast_value_type() -> Callable[[str], ValueType]:

@@ -11,7 +11,7 @@ from feast.feature_view import DUMMY_ENTITY_NAME
 from feast.protos.feast.core.FeatureView_pb2 import FeatureView as FeatureViewProto
 from feast.types import Float64
 
-from feast_encodings.definitions import Key, Mean, Target
+from feast_encodings.definitions import Expanding, Key, Mean, Target
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Scheme
 from feast_encodings.definitions.statistics.base import Statistic
@@ -20,7 +20,7 @@ from feast_encodings.plugin.declaration import Declaration, Pin, dump_source
 from feast_encodings.plugin.source import EncodingSource
 from feast_encodings.versions.archive import VERSION_ID
 
-# Encodings do not expire. With a TTL of 0, Feast would print that it reads only the last year.
+# A view's own `ttl` is in its declaration. With 0 here, Feast would print that it reads one year.
 _ALL_HISTORY = timedelta(days=36_500)
 
 
@@ -67,7 +67,8 @@ class EncodingView(_DeclaredView):
 
     A tuple in `keys` is a cross. `statistics` defaults to `{"mean": Mean()}`. `where` is a DuckDB
     condition that picks the source's rows. A version further than `max_drift` from the live one is
-    not promoted.
+    not promoted. Under `Expanding`, values whose cutoff is older than `ttl` are served with the
+    status OUTSIDE_MAX_AGE; by default, once a whole refresh was missed.
 
     >>> from feast import FileSource
     >>> from feast_encodings import Count, Expanding
@@ -94,6 +95,7 @@ class EncodingView(_DeclaredView):
         statistics: Mapping[str, Statistic] | None = None,
         where: str | None = None,
         max_drift: float | None = None,
+        ttl: timedelta | None = None,
         description: str = "",
         tags: dict[str, str] | None = None,
         owner: str = "",
@@ -118,8 +120,16 @@ class EncodingView(_DeclaredView):
                 raise DefinitionError(
                     f"max_drift={max_drift!r}. Pass a number from 0, such as 0.5."
                 )
+            if ttl is not None and not (isinstance(ttl, timedelta) and ttl >= timedelta(0)):
+                raise DefinitionError(f"ttl={ttl!r}. Pass a timedelta, such as timedelta(hours=6).")
+            if ttl and not isinstance(scheme, Expanding):
+                raise DefinitionError(f"{scheme.type} ignores time, so it never ages. Remove ttl.")
             declaration = Declaration(
-                view=name, encoding=self.encoding, source=dump_source(source), max_drift=max_drift
+                view=name,
+                encoding=self.encoding,
+                source=dump_source(source),
+                max_drift=max_drift,
+                ttl=ttl,
             )
             features = [feature.name for feature in self.encoding.features]
             super().__init__(declaration, features, description=description, tags=tags, owner=owner)

@@ -50,8 +50,8 @@ class Workspace:
         self, declaration: Declaration, project: str, progress: Progress = silent
     ) -> LiveView | PinnedView:
         name, publisher = declaration.view, self.publisher(declaration, project, progress)
-        if declaration.pin:
-            return PinnedView(name, publisher, self.settings, declaration.pin.version)
+        if pin := declaration.pin:
+            return PinnedView(name, publisher, self.settings, pin.version, pin.content)
         encoding, source = declaration.encoding, declaration.source
         assert encoding
         assert source
@@ -64,6 +64,7 @@ class Workspace:
             self.backend,
             declaration.max_drift,
             hold_back,
+            declaration.ttl,
         )
 
     def backend(self, engine: Engine) -> Backend:
@@ -117,7 +118,12 @@ class Workspace:
         origin = declaration.pin.view if declaration.pin else declaration.view
         ledger = Ledger(folder / declaration.view / "ledger")
         return Publisher(
-            Archive(origin, folder / origin), ledger, self.table(declaration.view), progress
+            declaration.view,
+            Archive(origin, folder / origin),
+            ledger,
+            self.table(declaration.view),
+            progress,
+            is_fixed=bool(declaration.pin and declaration.pin.content),
         )
 
     def table(self, view: str) -> FeastTable:

@@ -1,38 +1,58 @@
 """The rows of a view's online table.
 
-One *pointer* row names the live version, its shelf and its fallbacks. A *shelf* holds a version's
-values in *buckets* of a few kilobytes. Stores cannot delete a row, so shelves are reused, and
-each bucket starts with its version's stamp: a reader can tell a lost or replaced one.
+One small *pointer* row names the live version and its shelf. A *shelf* holds a version's
+`Contents`, and its values in *buckets* of a few kilobytes. Stores cannot delete a row, so shelves
+are reused. Each row starts with a *seal* that says which row of which version it is, so a reader
+can tell one that is lost, stale or another's.
 """
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
-from feast_encodings.definitions.encoding import Encoding
+from pydantic import model_validator
+
+from feast_encodings.definitions.clock import EPOCH
 from feast_encodings.definitions.features import Feature
 from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.tokens import BOUNDARY
-from feast_encodings.versions.manifest import StoredValues, Version
-from feast_encodings.versions.record import Part, Record
+from feast_encodings.engine.tokens import BOUNDARY, category_hash
+from feast_encodings.errors import VersionError
+from feast_encodings.versions.record import NewerFormat, Part, Record, StoredEncoding
 
 POINTER_ROW = "live"
 BUCKET_BYTES = 3_000
+#: A longer row is cut into parts. MySQL holds 64 kB in a value.
+ROW_BYTES = 32_000
 
-_HEADER = struct.Struct("<8sI")
+_SEAL, _PARTS, _VALUE_BYTES = struct.Struct("<12sHIIH"), struct.Struct("<H"), struct.Struct("<I")
 
 
 class OnlineTable(Protocol):
     """Bytes by name, in any online store."""
+
+    @property
+    def expires(self) -> bool:
+        """Whether the store drops rows that are not written again."""
 
     def read(self, names: Sequence[str]) -> list[bytes | None]: ...
 
     async def read_async(self, names: Sequence[str]) -> list[bytes | None]: ...
 
     def write(self, rows: Mapping[str, bytes], at: datetime) -> None: ...
+
+
+class Place(NamedTuple):
+    """Where on a shelf: a section, and one of its buckets."""
+
+    section: int
+    buckets: int
+    bucket: int
+
+
+CONTENTS = Place(2**16 - 1, 1, 0)
 
 
 class Section(Part):
@@ -48,70 +68,114 @@ class Section(Part):
         return struct.pack(f"<{len(self.fallbacks)}d", *values)
 
 
-class Pointer(Record):
-    """All that a reader needs to know of the live version."""
+class Contents(Record):
+    """All that a reader needs to know of a version."""
 
-    version: str
-    fingerprint: str
-    cutoff: datetime
-    shelf: int
-    definition: Encoding
+    definition: StoredEncoding
     kinds: dict[str, Kind]
     sections: tuple[Section, ...]
-
-    @classmethod
-    def to(cls, version: Version, shelf: int) -> "Pointer":
-        sections = [
-            Section(
-                columns=values.columns,
-                fallbacks=_served(values),
-                buckets=_buckets(values),
-            )
-            for values in version.values
-        ]
-        return cls(
-            version=version.id,
-            fingerprint=version.fingerprint,
-            cutoff=version.cutoff,
-            shelf=shelf,
-            definition=version.definition,
-            kinds=version.kinds,
-            sections=tuple(sections),
-        )
-
-    @cached_property
-    def stamp(self) -> bytes:
-        return bytes.fromhex(self.fingerprint)[:8]
 
     @cached_property
     def features(self) -> dict[str, Feature]:
         return {feature.name: feature for feature in self.definition.features}
 
-    def row_name(self, section: int, bucket: int) -> str:
-        return f"{self.shelf}/{section}/{bucket}"
+    @property
+    def places(self) -> Iterator[Place]:
+        for number, section in enumerate(self.sections):
+            yield from (Place(number, section.buckets, n) for n in range(section.buckets))
 
 
-def _buckets(values: StoredValues) -> int:
-    """A multiple of the number of files, so that each file fills its own buckets."""
-    size, files = values.rows * (16 + 8 * len(_served(values))), len(values.files)
-    return (size // (BUCKET_BYTES * files) + 1) * files if _served(values) else 0
+class Pointer(Record):
+    view: str = ""
+    version: str
+    content: str = ""
+    cutoff: datetime
+    shelf: int
+    #: The ledger and the entry that it was copied from.
+    ledger: str = ""
+    entry: int = 0
+    at: datetime = EPOCH
+
+    @classmethod
+    def of(cls, row: bytes | None, view: str) -> "Pointer | None":
+        """None unless the row is this view's pointer."""
+        try:
+            pointer = Pointer.parse(row or b"", "the online pointer")
+            if pointer.format == 1:
+                return FirstPointer.parse(row or b"", "the online pointer")
+        except NewerFormat:
+            raise
+        except VersionError:
+            return None
+        return pointer if pointer.view == view else None
+
+    @cached_property
+    def stamp(self) -> bytes:
+        """Equal only where the buckets are."""
+        return bytes.fromhex(self.content)[:12]
+
+    def name(self, place: Place, part: int = 0) -> str:
+        return f"{self.shelf}/{place.section}/{place.bucket}{f'/{part}' if part else ''}"
+
+    def sealed(self, place: Place, body: bytes) -> Iterator[tuple[str, bytes]]:
+        """The rows that hold a body, with their names."""
+        starts = range(0, len(body), ROW_BYTES)
+        for part, start in enumerate(starts):
+            seal = _SEAL.pack(self.stamp, *place, part) + _PARTS.pack(len(starts))
+            yield self.name(place, part), seal + body[start : start + ROW_BYTES]
+
+    def opened(self, place: Place, part: int, row: bytes | None) -> tuple[bytes, int] | None:
+        """A part of a body, and how many it has. None if the row is not the one asked for."""
+        if not row or not row.startswith(_SEAL.pack(self.stamp, *place, part)):
+            return None
+        return row[_SEAL.size + _PARTS.size :], _PARTS.unpack_from(row, _SEAL.size)[0]
 
 
-def _served(values: StoredValues) -> dict[str, float | None]:
-    return {name: value for name, value in values.fallbacks.items() if not name.startswith(":")}
+class FirstPointer(Pointer):
+    """Of format 1, which has the contents in the pointer, and a fingerprint for a seal."""
+
+    fingerprint: str
+    contents: Contents
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_its_contents(cls, document: dict[str, Any]) -> dict[str, Any]:
+        return {**document, "contents": document}
+
+    @cached_property
+    def stamp(self) -> bytes:
+        return bytes.fromhex(self.fingerprint)[:8]
+
+    def sealed(self, place: Place, body: bytes) -> Iterator[tuple[str, bytes]]:
+        if place != CONTENTS:
+            yield self.name(place), self.stamp + body
+
+    def opened(self, place: Place, part: int, row: bytes | None) -> tuple[bytes, int] | None:
+        if not row or not row.startswith(self.stamp):
+            return None
+        body = row[len(self.stamp) :]
+        # Its seal names no bucket, but any category in it does.
+        _, first, *more = body[_categories_start(body) :].split(BOUNDARY, 2)
+        return None if more and category_hash(first) % place.buckets != place.bucket else (body, 1)
 
 
-def pack(stamp: bytes, categories: Sequence[bytes], values: bytes) -> bytes:
+def pack(categories: Sequence[bytes], values: bytes) -> bytes:
     """A bucket. `values` is a row of little-endian doubles for each category."""
-    header = _HEADER.pack(stamp, len(values))
-    return b"".join((header, values, BOUNDARY.join((b"", *categories, b""))))
+    return b"".join(
+        (_VALUE_BYTES.pack(len(values)), values, BOUNDARY.join((b"", *categories, b"")))
+    )
 
 
 def unpack(bucket: bytes, category: bytes, row_size: int) -> bytes | None:
     """One category's row, found without decoding the others."""
-    start = _HEADER.size + _HEADER.unpack_from(bucket)[1]
+    start = _categories_start(bucket)
     found = bucket.find(BOUNDARY + category + BOUNDARY, start)
     if found < 0:
         return None
-    row = _HEADER.size + bucket.count(BOUNDARY, start, found) * row_size
+    row = _VALUE_BYTES.size + bucket.count(BOUNDARY, start, found) * row_size
     return bucket[row : row + row_size]
+
+
+def _categories_start(bucket: bytes) -> int:
+    start: int = _VALUE_BYTES.size + _VALUE_BYTES.unpack_from(bucket)[0]
+    return start

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -12,15 +12,19 @@ from feast_encodings.engine.arrays import Floats
 from feast_encodings.engine.assembly import assemble
 from feast_encodings.engine.tokens import category_hash, crossed, tokens_of
 from feast_encodings.errors import VersionError
+from feast_encodings.serving import fetch
 from feast_encodings.serving.cache import BucketCache
+from feast_encodings.serving.fetch import READER_WAITS, Fetch
 from feast_encodings.serving.layout import (
-    POINTER_ROW,
+    Contents,
     OnlineTable,
+    Place,
     Pointer,
     Section,
     unpack,
 )
 
+#: A stamp, a section and a bucket.
 BucketName: TypeAlias = tuple[bytes, int, int]
 Columns: TypeAlias = Callable[[str], Sequence[Any]]
 
@@ -28,6 +32,7 @@ Columns: TypeAlias = Callable[[str], Sequence[Any]]
 @dataclass(frozen=True)
 class Answer:
     pointer: Pointer
+    contents: Contents
     columns: list[str]
     values: dict[str, list[float | None]]
     #: For each section read, the bytes found for each row.
@@ -41,10 +46,6 @@ class Answer:
         }
 
 
-#: Yields the names of rows and is sent their contents, so one lookup serves sync and async reads.
-Lookup: TypeAlias = Generator[list[str], list[bytes | None], Answer]
-
-
 class Reader:
     """Reads one view. A pointer is trusted for `refresh` seconds, or until this process flips."""
 
@@ -54,71 +55,69 @@ class Reader:
         self, view: str, table: OnlineTable, cache: BucketCache[BucketName], refresh: float
     ) -> None:
         self._view, self._table, self._cache, self._refresh = view, table, cache, refresh
-        self._trusted: tuple[Pointer, float, int] | None = None
+        self._trusted: tuple[Pointer, Contents, float, int] | None = None
 
     def read(self, features: Sequence[str], columns: Columns) -> Answer:
-        lookup = self._lookup(features, columns)
-        try:
-            names = next(lookup)
-            while True:
-                names = lookup.send(self._table.read(names))
-        except StopIteration as done:
-            answer: Answer = done.value
-            return answer
+        return fetch.run(self._table, self._lookup(features, columns))
 
     async def read_async(self, features: Sequence[str], columns: Columns) -> Answer:
-        lookup = self._lookup(features, columns)
-        try:
-            names = next(lookup)
-            while True:
-                names = lookup.send(await self._table.read_async(names))
-        except StopIteration as done:
-            answer: Answer = done.value
-            return answer
+        return await fetch.run_async(self._table, self._lookup(features, columns))
 
-    def _lookup(self, features: Sequence[str], columns: Columns) -> Lookup:
-        pointer, trusted = None, self._trusted
-        if trusted and time.monotonic() < trusted[1] and trusted[2] == Reader.flips:
-            pointer = trusted[0]
-        failed = None
-        while True:
-            if pointer is None:
-                pointer = yield from self._fetch_pointer()
-            if pointer == failed:
-                raise VersionError(
-                    f"the online store has lost rows of version {pointer.version}. Run "
-                    "`feast materialize-incremental` to restore them."
-                )
-            if answer := (yield from self._answer(pointer, features, columns)):
+    def _lookup(self, features: Sequence[str], columns: Columns) -> Fetch[Answer]:
+        trusted, failed = self._trusted, None
+        is_fresh = trusted and time.monotonic() < trusted[2] and trusted[3] == Reader.flips
+        # The shelf may have been reused since the pointer was read, so this first try is short.
+        if trusted and is_fresh:
+            answer = yield from self._answer(trusted[0], trusted[1], features, columns, ())
+            if answer:
                 return answer
-            # The shelf may have been reused since the pointer was read.
-            failed, pointer = pointer, None
+        while True:
+            pointer, contents = yield from self._fetch_pointer(failed)
+            if contents:
+                answer = yield from self._answer(pointer, contents, features, columns, READER_WAITS)
+                if answer:
+                    return answer
+            failed = pointer
 
-    def _fetch_pointer(self) -> Generator[list[str], list[bytes | None], Pointer]:
-        expiry, flips = time.monotonic() + self._refresh, Reader.flips
-        (content,) = yield [POINTER_ROW]
-        if not content:
+    def _fetch_pointer(self, failed: Pointer | None) -> Fetch[tuple[Pointer, Contents | None]]:
+        expiry, flips, earlier = time.monotonic() + self._refresh, Reader.flips, self._trusted
+        if (pointer := (yield from fetch.pointer_of(self._view, READER_WAITS))) is None:
             self._trusted = None
             raise VersionError(
                 "no version is online. Run `feast materialize-incremental`, or "
                 f"`feast-encodings build {self._view} --promote`."
             )
-        pointer = Pointer.parse(content, "the online pointer")
-        self._trusted = pointer, expiry, flips
-        return pointer
+        if pointer == failed:
+            raise VersionError(
+                f"the online store has lost rows of version {pointer.version}. Run "
+                "`feast materialize-incremental` to restore them."
+            )
+        if earlier and pointer.content and earlier[0].content == pointer.content:
+            contents: Contents | None = earlier[1]
+        else:
+            contents = yield from fetch.contents_of(pointer, READER_WAITS)
+        self._trusted = (pointer, contents, expiry, flips) if contents else None
+        return pointer, contents
 
     def _answer(
-        self, pointer: Pointer, features: Sequence[str], columns: Columns
-    ) -> Generator[list[str], list[bytes | None], Answer | None]:
+        self,
+        pointer: Pointer,
+        contents: Contents,
+        features: Sequence[str],
+        columns: Columns,
+        waits: Sequence[float],
+    ) -> Fetch[Answer | None]:
         """None if a bucket is not on the pointer's shelf."""
-        if lacking := set(features) - pointer.features.keys():
+        if lacking := set(features) - contents.features.keys():
             raise lacking_feature(self._view, pointer.version, min(lacking))
-        asked, stamp = [pointer.features[name] for name in features], pointer.stamp
+        asked = [contents.features[name] for name in features]
+        # A stamp of format 1 is the same for views that differ only in their ordinal codes.
+        stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
         wanted = {term.name for feature in asked for term in feature.terms}
         names = dict.fromkeys(name for feature in asked for name in feature.columns)
-        tokens = {name: tokens_of(name, columns(name), pointer.kinds[name]) for name in names}
+        tokens = {name: tokens_of(name, columns(name), contents.kinds[name]) for name in names}
         requests = []
-        for number, section in enumerate(pointer.sections):
+        for number, section in enumerate(contents.sections):
             if not wanted.isdisjoint(section.fallbacks):
                 categories = crossed([tokens[name] for name in section.columns])
                 homes = {
@@ -129,14 +128,10 @@ class Reader:
         needed = {home for _, _, homes in requests for home in homes.values()}
         buckets = self._cache.get(needed)
         if missing := list(needed - buckets.keys()):
-            contents = yield [pointer.row_name(number, bucket) for _, number, bucket in missing]
-            fetched = {
-                home: content
-                for home, content in zip(missing, contents, strict=True)
-                if content and content.startswith(stamp)
-            }
-            if len(fetched) < len(missing):
+            places = [Place(n, contents.sections[n].buckets, bucket) for _, n, bucket in missing]
+            if (bodies := (yield from fetch.bodies(pointer, places, waits))) is None:
                 return None
+            fetched = {(stamp, place.section, place.bucket): body for place, body in bodies.items()}
             self._cache.put(fetched)
             buckets |= fetched
 
@@ -155,11 +150,11 @@ class Reader:
         values = assemble(
             asked,
             terms,
-            pointer.kinds,
+            contents.kinds,
             lambda key: (crossed([tokens[c] for c in key]), slice(None)),
         )
         return Answer(
-            pointer, list(tokens), {name: _as_list(v) for name, v in values.items()}, read
+            pointer, contents, list(tokens), {name: _as_list(v) for name, v in values.items()}, read
         )
 
 

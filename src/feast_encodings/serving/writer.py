@@ -1,53 +1,105 @@
 """Putting a version's values on a shelf."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from feast_encodings.engine.arrays import in_order, to_numpy
 from feast_encodings.engine.tokens import category_hash, token_array
 from feast_encodings.errors import VersionError
-from feast_encodings.serving.layout import OnlineTable, Pointer, pack
-from feast_encodings.versions.manifest import StoredTable, Version
+from feast_encodings.serving import fetch
+from feast_encodings.serving.fetch import WRITER_WAITS
+from feast_encodings.serving.layout import (
+    BUCKET_BYTES,
+    CONTENTS,
+    Contents,
+    OnlineTable,
+    Place,
+    Pointer,
+    Section,
+    pack,
+)
+from feast_encodings.versions.manifest import StoredTable, StoredValues, Version
 
 #: Larger batches outlive the young generations, and set off full garbage collections.
 BUCKETS_IN_BATCH = 500
 
+Rows = Iterator[tuple[str, bytes]]
 
-def bucket_rows(
-    pointer: Pointer, version: Version, read: Callable[[StoredTable], pa.Table]
-) -> Iterator[tuple[str, bytes]]:
-    """Every bucket is written, even an empty one, so that a missing row always means a loss."""
-    for number, (section, values) in enumerate(zip(pointer.sections, version.values, strict=True)):
-        for first, table in enumerate(map(read, values.files if section.buckets else ())):
-            categories = to_numpy(token_array(table.select(section.columns)))
-            buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
-            buckets, order = in_order(buckets)
-            bounds = np.searchsorted(buckets, np.arange(section.buckets + 1)).tolist()
-            ordered = categories[order].tolist()
-            matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
-            matrix = matrix[order].astype("<f8", copy=False)
-            for bucket in range(first, section.buckets, len(values.files)):
-                part = slice(bounds[bucket], bounds[bucket + 1])
-                content = pack(pointer.stamp, ordered[part], matrix[part].tobytes())
-                yield pointer.row_name(number, bucket), content
+
+@dataclass(frozen=True)
+class Buckets:
+    """A version's rows. Every writer must cut it alike, as writers of one version share a shelf."""
+
+    version: Version
+    read: Callable[[StoredTable], pa.Table]
+    #: Files that were read to size the buckets, until they are written.
+    _sampled: dict[str, pa.Table] = field(default_factory=dict)
+
+    @cached_property
+    def contents(self) -> Contents:
+        sections = tuple(map(self._section, self.version.values))
+        return Contents(
+            definition=self.version.definition, kinds=self.version.kinds, sections=sections
+        )
+
+    def _section(self, values: StoredValues) -> Section:
+        """Its buckets are a multiple of its files, so that each file fills its own."""
+        served = {name: v for name, v in values.fallbacks.items() if not name.startswith(":")}
+        files, buckets = len(values.files), 0
+        if served:
+            table = self._sampled[values.files[0].sha256] = self.read(values.files[0])
+            some = table.select(values.columns).take(
+                np.arange(0, len(table), len(table) // 999 + 1)
+            )
+            key_bytes = (pc.sum(pc.binary_length(token_array(some))).as_py() or 0) // (
+                len(some) or 1
+            )
+            size = values.rows * min(max(key_bytes + 1, 16) + 8 * len(served), BUCKET_BYTES)
+            buckets = (size // (BUCKET_BYTES * files) + 1) * files
+        return Section(columns=values.columns, fallbacks=served, buckets=buckets)
+
+    def rows(self, pointer: Pointer, contents: Contents) -> Rows:
+        """Every bucket is written, even an empty one, so that a missing row always means a loss."""
+        yield from pointer.sealed(CONTENTS, contents.to_bytes())
+        pairs = zip(contents.sections, self.version.values, strict=True)
+        for number, (section, values) in enumerate(pairs):
+            for first, file in enumerate(values.files if section.buckets else ()):
+                table = self._sampled.pop(file.sha256, None) or self.read(file)
+                for bucket, body in _bodies(table, section, first, len(values.files)):
+                    yield from pointer.sealed(Place(number, section.buckets, bucket), body)
+
+
+def _bodies(
+    table: pa.Table, section: Section, first: int, step: int
+) -> Iterator[tuple[int, bytes]]:
+    categories = to_numpy(token_array(table.select(section.columns)))
+    buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
+    buckets, order = in_order(buckets)
+    bounds = np.searchsorted(buckets, np.arange(section.buckets + 1)).tolist()
+    ordered = categories[order].tolist()
+    matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
+    matrix = matrix[order].astype("<f8", copy=False)
+    for bucket in range(first, section.buckets, step):
+        part = slice(bounds[bucket], bounds[bucket + 1])
+        yield bucket, pack(ordered[part], matrix[part].tobytes())
 
 
 def write_rows(
-    table: OnlineTable,
-    rows: Iterator[tuple[str, bytes]],
-    at: datetime,
-    before_batch: Callable[[int], None],
+    table: OnlineTable, rows: Rows, at: datetime, before_batch: Callable[[int], None]
 ) -> None:
     """Write and read back. `before_batch` is told how many rows are done."""
     done = 0
     while batch := dict(islice(rows, BUCKETS_IN_BATCH)):
         before_batch(done)
         table.write(batch, at)
-        if table.read(list(batch)) != list(batch.values()):
+        if not holds(table, iter(batch.items()), WRITER_WAITS):
             raise VersionError(
                 "the online store did not keep what was written, so the live version stays. "
                 "Check its free memory and the clocks of the machines that write, then retry."
@@ -55,8 +107,16 @@ def write_rows(
         done += len(batch)
 
 
-def holds(table: OnlineTable, rows: Iterator[tuple[str, bytes]]) -> bool:
+def holds(table: OnlineTable, rows: Rows, waits: Sequence[float]) -> bool:
     while batch := dict(islice(rows, BUCKETS_IN_BATCH)):
-        if table.read(list(batch)) != list(batch.values()):
+        names = {name: name for name in batch}
+        same = fetch.rows(names, lambda name, row: row == batch[name] or None, waits)
+        if len(fetch.run(table, same)) < len(batch):
             return False
     return True
+
+
+def blank_rows(table: OnlineTable, pointer: Pointer) -> Rows:
+    """One byte for each bucket on a pointer's shelf: the nearest that a store gets to deleting."""
+    if contents := fetch.run(table, fetch.contents_of(pointer, ())):
+        yield from ((pointer.name(place), b"-") for place in (*contents.places, CONTENTS))

@@ -84,7 +84,8 @@ class File:
         stat = os.stat(self.path)
         # No program can set ctime, but two writes within one tick of the clock share it.
         tick = 0.012 if stat.st_ctime_ns % 10**9 else 2.0
-        time.sleep(min(max(stat.st_ctime + tick - time.time(), 0), tick))
+        if (wait := stat.st_ctime + tick - time.time()) > 0:
+            time.sleep(min(wait, tick))
         return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 

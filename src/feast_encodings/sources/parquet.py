@@ -1,20 +1,33 @@
 """Parquet files."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import repeat
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.errors import DataError
 from feast_encodings.sources import source
 from feast_encodings.sources.files import File, partition_types, spelling, within_nanoseconds
+from feast_encodings.sources.notes import NoteFolder, noted
 from feast_encodings.sources.source import Piece, Source, digest, in_batches
+
+Result = TypeVar("Result")
+
+#: What a footer says: the file's schema, and its runs of row groups with their rows.
+_Footer = tuple[str, list[tuple[list[int], int]]]
+_NOTES = TypeAdapter(dict[str, _Footer])
+#: With fewer files than this, reading their footers is as quick as reading notes.
+_MANY_FILES = 20
 
 
 @dataclass
@@ -25,18 +38,39 @@ class ParquetSource(Source):
     renames: Mapping[str, str]
     #: Where files differ in a column's case, it is spelled as here, or else as in the first file.
     asked: Sequence[str] = ()
+    note_folder: NoteFolder | None = None
 
     @cached_property
-    def _footers(self) -> list[tuple[object, pq.FileMetaData]]:
-        def footer(file: File) -> tuple[object, pq.FileMetaData]:
-            with _explained(file):
-                return file.identity(), pq.read_metadata(file.path, filesystem=file.filesystem)
+    def _identities(self) -> list[object]:
+        return self._each(File.identity, self.files)
 
-        return (
-            list(map(footer, self.files))
-            if self.files[0].is_local
-            else in_parallel(footer, self.files)
-        )
+    @cached_property
+    def _states(self) -> list[str | None]:
+        how = digest(self.event_time, sorted(self.renames.items()), source.ROWS_IN_BATCH)[:8]
+        return [f"{identity}{how}" if identity else None for identity in self._identities]
+
+    @cached_property
+    def _footers(self) -> list[_Footer]:
+        def footer(file: File) -> _Footer:
+            found = pq.read_metadata(file.path, filesystem=file.filesystem)
+            schema = _schema_of(found).serialize().to_pybytes()
+            return b64encode(zlib.compress(schema)).decode(), _runs_of_row_groups(found)
+
+        def read(numbers: list[int]) -> list[_Footer]:
+            return self._each(footer, [self.files[number] for number in numbers])
+
+        folder = self.note_folder if len(self.files) >= _MANY_FILES else None
+        return noted(folder, _NOTES, self._states, read)
+
+    def _each(self, work: Callable[[File], Result], files: list[File]) -> list[Result]:
+        def explained(file: File) -> Result:
+            try:
+                return work(file)
+            except (OSError, pa.ArrowException) as error:
+                raise _unreadable(file, error) from None
+
+        is_local = self.files[0].is_local
+        return list(map(explained, files)) if is_local else in_parallel(explained, files)
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -49,8 +83,8 @@ class ParquetSource(Source):
             name = spelling(column, types) or spelling(column, preferred) or column
             return name if spelling(name, beside) == column else column
 
-        for _, footer in self._footers:
-            own = _schema_of(footer)
+        for packed in dict.fromkeys(schema for schema, _ in self._footers):
+            own = pa.ipc.read_schema(pa.py_buffer(zlib.decompress(b64decode(packed))))
             for field in own:
                 datatype = (
                     field.type.value_type if pa.types.is_dictionary(field.type) else field.type
@@ -62,15 +96,17 @@ class ParquetSource(Source):
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        pieces = []
-        for file, (identity, footer) in zip(self.files, self._footers, strict=True):
-            for number, (groups, rows) in enumerate(_runs_of_row_groups(footer)):
-                state = identity and digest(
-                    identity, groups, self.event_time, sorted(self.renames.items())
-                )
-                read = partial(_read, file, identity, groups, self.schema, self.renames)
-                pieces.append(Piece(f"{file.name}#{number}", state, read, rows))  # type: ignore[arg-type]
-        return pieces
+        found = zip(self.files, self._identities, self._states, self._footers, strict=True)
+        return [
+            Piece(
+                f"{file.name}#{number}",
+                state,
+                partial(_read, file, identity, groups, self.schema, self.renames),
+                rows,
+            )
+            for file, identity, state, (_, runs) in found
+            for number, (groups, rows) in enumerate(runs)
+        ]
 
 
 def _int96(footer: pq.FileMetaData) -> list[str]:
@@ -177,7 +213,11 @@ def _explained(file: File) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        raise DataError(
-            f"{file.path} cannot be read as Parquet with the types of the source's other files. "
-            f"Rewrite it, or leave it out of the path. {error}"
-        ) from None
+        raise _unreadable(file, error) from None
+
+
+def _unreadable(file: File, error: Exception) -> DataError:
+    return DataError(
+        f"{file.path} cannot be read as Parquet with the types of the source's other files. "
+        f"Rewrite it, or leave it out of the path. {error}"
+    )

@@ -3,7 +3,9 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -16,7 +18,7 @@ from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.tables.layout import Feed
 from feast_encodings.errors import VersionError
 from feast_encodings.versions.folder import Folder
-from feast_encodings.versions.leases import Leases
+from feast_encodings.versions.leases import Lease, Leases
 from feast_encodings.versions.manifest import (
     StoredCategories,
     StoredLabels,
@@ -25,6 +27,8 @@ from feast_encodings.versions.manifest import (
     Version,
     number_of,
 )
+from feast_encodings.versions.numbered import Numbered
+from feast_encodings.versions.pages import Pages
 from feast_encodings.versions.tables import Tables
 
 VERSION_ID = r"v[1-9][0-9]*"
@@ -32,16 +36,23 @@ VERSION_ID = r"v[1-9][0-9]*"
 
 @dataclass(frozen=True)
 class Archive:
+    """Open one for each call: it remembers the manifests that it has read."""
+
     view: str
     folder: Folder
+    _opened: dict[str, Version] = field(default_factory=dict, compare=False)
 
     @property
     def tables(self) -> Tables:
         return Tables(self.folder / "tables")
 
+    @cached_property
+    def pages(self) -> Pages:
+        return Pages(self.tables)
+
     @property
-    def _manifests(self) -> Folder:
-        return self.folder / "versions"
+    def _manifests(self) -> Numbered:
+        return Numbered(self.folder / "versions", "v{}.json")
 
     @property
     def _fingerprints(self) -> Folder:
@@ -53,29 +64,71 @@ class Archive:
         return self.folder / "pins"
 
     @property
+    def staging(self) -> Folder:
+        """Where Spark copies a source while it builds."""
+        return self.folder / "staging"
+
+    @property
     def leases(self) -> Leases:
         return Leases(self.folder / "leases")
 
     def ids(self) -> list[str]:
         """Oldest first."""
-        names = (re.fullmatch(rf"({VERSION_ID})\.json", name) for name in self._manifests.names())
-        return sorted((name[1] for name in names if name), key=number_of)
+        return [f"v{number}" for number in self._manifests.numbers()]
+
+    def find(self, version_id: str) -> Version | None:
+        if version_id not in self._opened:
+            valid = re.fullmatch(VERSION_ID, str(version_id))
+            if not valid or (content := self._manifests.read(number_of(version_id))) is None:
+                return None
+            self._open(number_of(version_id), content)
+        return self._opened[version_id]
 
     def get(self, version_id: str) -> Version:
-        name = f"{version_id}.json"
-        valid = re.fullmatch(VERSION_ID, str(version_id))
-        if not valid or (content := self._manifests.read(name)) is None:
-            newest = ", ".join(self.ids()[-10:])
-            raise VersionError(
-                f"'{self.view}' has no version {version_id!r}. "
-                + (f"Its latest are {newest}." if newest else "It has none yet.")
-                + f" Build one with `feast-encodings build {self.view}`."
-            )
-        return Version.parse(content, self._manifests.locate(name))
+        if version := self.find(version_id):
+            return version
+        newest = ", ".join(self.ids()[-10:])
+        raise VersionError(
+            f"'{self.view}' has no version {version_id!r}. "
+            + (f"Its latest are {newest}." if newest else "It has none yet.")
+            + f" Build one with `feast-encodings build {self.view}`."
+        )
 
     def newest(self) -> Version | None:
-        ids = self.ids()
-        return self.get(ids[-1]) if ids else None
+        last = self._manifests.last()
+        return last and (self._opened.get(f"v{last[0]}") or self._open(*last))
+
+    def _open(self, number: int, content: bytes) -> Version:
+        version = Version.parse(content, self._manifests.folder.locate(f"v{number}.json"))
+        if not version.content:  # format 1 did not store it
+            version = version.identified(version.pieces)
+        self._opened[f"v{number}"] = version
+        return version
+
+    def label_tables(self, version: Version) -> list[StoredLabels]:
+        return [table for piece in self.pages.pieces(version) for table in piece.tables]
+
+    def tables_of(self, version: Version) -> list[StoredTable]:
+        labels = (
+            t for each in self.pages.by_name(version).values() for p in each for t in p.tables
+        )
+        return [*version.pages, *labels, *version.derived_tables]
+
+    def check_kept(self, version: Version, lease: Lease) -> None:
+        """Raise if `gc` took a paused writer for dead, and removed its version's files."""
+        if lease.has_lapsed() and not self._is_whole(version):
+            raise VersionError(
+                "this process was paused for so long that `gc` removed files which it needs. The "
+                "live version stays. Run it again."
+            )
+
+    def _is_whole(self, version: Version) -> bool:
+        present = self.tables.checksums()
+        return (
+            (not version.id or self._manifests.folder.has(f"{version.id}.json"))
+            and all(page.sha256 in present for page in version.pages)
+            and all(table.sha256 in present for table in self.tables_of(version))
+        )
 
     def vocabularies(self, version: Version | None) -> dict[Columns, pa.Table]:
         return {v.columns: self.tables.get(v) for v in version.vocabularies} if version else {}
@@ -83,25 +136,36 @@ class Archive:
     def put_vocabulary(self, table: pa.Table) -> StoredCategories:
         return StoredCategories(**dict(self.tables.put(table)), columns=table.column_names)
 
-    def commit(self, draft: Version) -> Version:
-        """Give a draft the next id, unless a version with its fingerprint exists."""
+    def commit(self, draft: Version, reserved: int = 0) -> Version:
+        """Give a draft the next id above `reserved`, unless a version has the same inputs."""
+
+        def stands_for_draft(version: Version) -> bool:
+            same_files = (version.content, version.pages) == (draft.content, draft.pages)
+            return version.inputs == draft.inputs and (same_files or self._is_whole(version))
+
         while True:
-            ids = self.ids()
-            newest = self.get(ids[-1]) if ids else None
-            if newest and newest.fingerprint == draft.fingerprint:
-                return newest
-            known = (self._fingerprints.read(draft.fingerprint) or b"").decode()
-            if known in ids:
-                return self.get(known)
+            newest = self.newest()
+            known = self.find((self._fingerprints.read(draft.inputs) or b"").decode())
+            if existing := next(filter(stands_for_draft, filter(None, [newest, known])), None):
+                return existing
             if newest:  # so every version but the newest is in the index, whoever crashes
-                self._fingerprints.replace(newest.fingerprint, newest.id.encode())
-            version = draft.model_copy(update={"id": f"v{number_of(ids[-1]) + 1 if ids else 1}"})
-            if self._manifests.create(f"{version.id}.json", version.to_bytes()):
+                self._fingerprints.replace(newest.inputs, newest.id.encode())
+            number = max(number_of(newest.id) if newest else 0, reserved) + 1
+            version = draft.model_copy(update={"id": f"v{number}"})
+            if self._manifests.create(number, version.to_bytes()):
+                self._opened[version.id] = version
                 return version
 
     def remove(self, versions: Sequence[Version]) -> None:
-        self._manifests.remove(f"{version.id}.json" for version in versions)
-        self._fingerprints.remove(version.fingerprint for version in versions)
+        if newest := self.newest():
+            self._manifests.mark(number_of(newest.id))
+        self._manifests.folder.remove(f"{version.id}.json" for version in versions)
+        self._fingerprints.remove({name for v in versions for name in (v.fingerprint, v.inputs)})
+
+    def remove_scraps(self) -> None:
+        """What a killed build left besides tables. Call it only while no writer is at work."""
+        with suppress(FileNotFoundError):
+            self.folder.filesystem.rm(self.staging.path, recursive=True)
 
     def feed(self, stored: StoredLabels, kinds: Mapping[str, Kind], target: Target) -> Feed:
         tables = self.tables
@@ -109,7 +173,7 @@ class Archive:
 
     def labels(self, version: Version) -> Labels:
         kinds, target = version.kinds, version.definition.target
-        tables = in_parallel(self.tables.get, version.labels)
+        tables = in_parallel(self.tables.get, self.label_tables(version))
         if not tables:
             return Labels.empty(kinds, target)
         return Labels.concatenated([Labels(table, kinds, target) for table in tables])

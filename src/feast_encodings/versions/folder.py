@@ -1,6 +1,7 @@
 """A folder, local or remote, in which a file appears whole or not at all."""
 
 import os
+import time
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,6 +13,9 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from feast_encodings.errors import DefinitionError, StorageError
+
+#: Seconds before each further attempt to create a file in an object store.
+_WAITS = (0.05, 0.2, 0.8, 2.0)
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Folder:
             return content
         return None
 
+    def has(self, name: str) -> bool:
+        return bool(self.filesystem.exists(self.locate(name)))
+
     def sizes(self) -> dict[str, int]:
         """Of every file, with those that a crashed writer left half done."""
         with suppress(FileNotFoundError):
@@ -62,14 +69,26 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists. Of several writers, exactly one gets True."""
-        try:
-            self._write(name, content, overwrite=False)
-        except FileExistsError:
-            return False
-        return True
+        waits = [] if isinstance(self.filesystem, LocalFileSystem) else list(_WAITS)
+        while True:
+            try:
+                self._write(name, content, overwrite=False)
+                return True
+            except (FileExistsError, StorageError):
+                # A request can land and still answer with an error, and two at once can both fail.
+                # Each writer's content is its own, so the file shows who won.
+                if (found := self.read(name)) is not None:
+                    return found == content
+                if not waits:
+                    raise
+                time.sleep(waits.pop(0))
 
     def replace(self, name: str, content: bytes | memoryview, *, durable: bool = True) -> None:
         self._write(name, content, overwrite=True, durable=durable)
+
+    def touch(self, name: str) -> None:
+        """An empty file, which even a full disk has room for."""
+        self.replace(name, b"", durable=False)
 
     def _write(
         self, name: str, content: bytes | memoryview, *, overwrite: bool, durable: bool = True
@@ -80,8 +99,8 @@ class Folder:
             raise
         except OSError as error:
             raise StorageError(
-                f"could not write {self.locate(name)}: {error.strerror or error}. Nothing live has "
-                "changed. Free some space or fix the access, and run it again."
+                f"could not write {self.locate(name)}: {error.strerror or error}. Free some space "
+                "or fix the access, and run it again."
             ) from None
 
     def _put(self, name: str, content: bytes | memoryview, overwrite: bool, durable: bool) -> None:

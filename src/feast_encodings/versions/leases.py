@@ -1,6 +1,7 @@
 """Keeping `gc` and writers apart, with nothing but files that expire.
 
-Each side announces itself before it looks for the other, so they cannot both miss each other.
+Each side announces itself before it looks for the other, so they cannot both miss each other. A
+lease is an empty file with all that it says in its name, so that `gc` can run on a full disk.
 """
 
 import threading
@@ -11,9 +12,46 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from feast_encodings.versions.folder import Folder
+from feast_encodings.versions.process import has_ended, this_process
 
 #: Seconds after which a lease that was not renewed is taken for that of a dead process.
 LIFETIME = 60.0
+
+
+class Lease:
+    def __init__(self, folder: Folder, role: str) -> None:
+        self._folder, self._stem = folder, f"{role}-{this_process()}-{uuid.uuid4().hex[:12]}"
+        self._lock, self._lapsed = threading.RLock(), False
+        self._name, self._renewed = self._announce()
+
+    @property
+    def is_fresh(self) -> bool:
+        """By this process's own clock, no one can have taken it for dead."""
+        return not self._lapsed and time.time() - self._renewed < LIFETIME * 0.75
+
+    def has_lapsed(self) -> bool:
+        """Whether this process was ever paused so long that `gc` may have run. If so, it waits
+        for that to end."""
+        with self._lock:
+            if self.is_fresh and self._folder.has(self._name):
+                return False
+            self.renew()
+        _wait_for_gc(self._folder)
+        return True
+
+    def renew(self) -> None:
+        with self._lock:
+            earlier, self._lapsed = self._name, not (self.is_fresh and self._folder.has(self._name))
+            self._name, self._renewed = self._announce()
+            self._folder.remove({earlier} - {self._name})
+
+    def release(self) -> None:
+        self._folder.remove([self._name])
+
+    def _announce(self) -> tuple[str, float]:
+        now = time.time()
+        self._folder.touch(name := f"{self._stem}-{now:.3f}")
+        return name, now
 
 
 @dataclass(frozen=True)
@@ -21,44 +59,46 @@ class Leases:
     folder: Folder
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
-        with self._held("writer"):
-            while self._alive("collector"):
-                time.sleep(0.1)
-            yield
+    def writing(self) -> Iterator[Lease]:
+        with self._held("writer") as lease:
+            _wait_for_gc(self.folder)
+            yield lease
 
     @contextmanager
-    def collecting(self) -> Iterator[bool]:
-        """Whether no writer is at work, and so files may be removed."""
-        with self._held("collector"):
-            yield not self._alive("writer")
-
-    def _alive(self, role: str) -> bool:
-        for name in self.folder.names():
-            if name.startswith(role) and (content := self.folder.read(name)):
-                if time.time() - float(content) < LIFETIME:
-                    return True
-                self.folder.remove([name])
-        return False
+    def collecting(self) -> Iterator[Lease | None]:
+        """None if a writer is at work, and so no file may be removed."""
+        with self._held("collector") as lease:
+            yield None if _is_alive(self.folder, "writer") else lease
 
     @contextmanager
-    def _held(self, role: str) -> Iterator[None]:
-        name, done = f"{role}-{uuid.uuid4().hex}", threading.Event()
-
-        def renew() -> None:
-            self.folder.replace(name, str(time.time()).encode(), durable=False)
+    def _held(self, role: str) -> Iterator[Lease]:
+        lease, done = Lease(self.folder, role), threading.Event()
 
         def keep_renewing() -> None:
             while not done.wait(LIFETIME / 6):
                 with suppress(OSError):
-                    renew()
+                    lease.renew()
 
-        renew()
         renewer = threading.Thread(target=keep_renewing, daemon=True)
         renewer.start()
         try:
-            yield
+            yield lease
         finally:
             done.set()
             renewer.join()
-            self.folder.remove([name])
+            lease.release()
+
+
+def _wait_for_gc(folder: Folder) -> None:
+    while _is_alive(folder, "collector"):
+        time.sleep(0.1)
+
+
+def _is_alive(folder: Folder, role: str) -> bool:
+    for name in (name for name in folder.names() if name.startswith(role)):
+        match name.split("-"):
+            case _, process, _, renewed if not has_ended(process):
+                if time.time() - float(renewed) < LIFETIME:
+                    return True
+        folder.remove([name])
+    return False

@@ -1,11 +1,15 @@
 """What a version is."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
-from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.engine.final import PRIOR
 from feast_encodings.engine.kinds import Kind
-from feast_encodings.versions.record import Part, Record
+from feast_encodings.sources.source import digest
+from feast_encodings.versions.record import Part, Record, StoredEncoding, as_stored
+
+AFTER_CUTOFF = "after the cutoff"
 
 
 class StoredTable(Part):
@@ -30,7 +34,7 @@ class StoredPiece(Part):
     #: Of the labels, however they are cut into tables.
     digest: str
     read: int
-    skipped: dict[str, int]
+    skipped: dict[str, int] = {}  # noqa: RUF012
     #: Some of the target's values, if `positive` is not among them.
     others: tuple[str, ...] | None = None
     tables: tuple[StoredLabels, ...]
@@ -69,14 +73,22 @@ class Version(Record):
     view: str
     id: str
     cutoff: datetime
+    #: Of what it was built from: its definition, cutoff and labels.
     fingerprint: str
+    #: Of all that it holds. An id names a version in one archive; this names it anywhere.
+    content: str = ""
     created_at: datetime
-    definition: Encoding
+    definition: StoredEncoding
     source: SourceIdentity
     rows: RowCounts
     kinds: dict[str, Kind]
     hash_algorithm: str
-    pieces: tuple[StoredPiece, ...]
+    #: Of the labels, however they are cut into tables.
+    labels_digest: str = ""
+    #: The source's pieces are those in `pages`, then `dropped` and `pieces`. See pages.py.
+    pages: tuple[StoredTable, ...] = ()
+    dropped: tuple[str, ...] = ()
+    pieces: tuple[StoredPiece, ...] = ()
     values: tuple[StoredValues, ...]
     #: For ordinal codes: every category numbered so far, in order.
     vocabularies: tuple[StoredCategories, ...] = ()
@@ -96,13 +108,33 @@ class Version(Record):
         ]
 
     @property
-    def labels(self) -> list[StoredLabels]:
-        return [table for piece in self.pieces for table in piece.tables]
+    def label_count(self) -> int:
+        """With those from after the cutoff."""
+        return self.rows.used + self.rows.skipped.get(AFTER_CUTOFF, 0)
 
     @property
-    def tables(self) -> list[StoredTable]:
+    def inputs(self) -> str:
+        """The fingerprint as this release computes it."""
+        return digest(as_stored(self.definition), nanoseconds(self.cutoff), self.labels_digest)
+
+    @property
+    def derived_tables(self) -> list[StoredTable]:
+        """All but the labels and the pages that list them."""
         groups = [values.files for values in self.values] + list(self.summaries.values())
-        return [*self.labels, *self.vocabularies, *(table for group in groups for table in group)]
+        return [*self.vocabularies, *(table for group in groups for table in group)]
+
+    def identified(self, pieces: Sequence[StoredPiece]) -> "Version":
+        """With the digests that follow from its pieces."""
+        content = digest(
+            as_stored(self.definition),
+            nanoseconds(self.cutoff),
+            sorted(self.kinds.items()),
+            sorted(table.sha256 for piece in pieces for table in piece.tables),
+            [[list(v.fallbacks.items()), [file.sha256 for file in v.files]] for v in self.values],
+            [vocabulary.sha256 for vocabulary in self.vocabularies],
+        )
+        labels = digest(sorted(piece.digest for piece in pieces if piece.tables))
+        return self.model_copy(update={"content": content, "labels_digest": labels})
 
 
 def number_of(version_id: str) -> int:

@@ -46,6 +46,9 @@ class Tables:
             )
         return content
 
+    def has(self, stored: StoredTable) -> bool:
+        return self.folder.has(_name(stored))
+
     def checksums(self) -> set[str]:
         return {name.removesuffix(".parquet") for name in self.folder.names()}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, SerializationInfo, model_validator
 
 from feast_encodings.definitions import statistics
 from feast_encodings.definitions.evidence import ALL_HISTORY, Evidence, Horizon
@@ -115,8 +115,9 @@ def _load(value: object) -> object:
     return value
 
 
-def _store(statistic: Statistic) -> dict[str, Any]:
-    return {"type": type(statistic).__name__, **statistic.model_dump(mode="json")}
+def _store(statistic: Statistic, how: SerializationInfo) -> dict[str, Any]:
+    options = statistic.model_dump(mode="json", exclude_defaults=how.exclude_defaults)
+    return {"type": type(statistic).__name__, **options}
 
 
 AnyStatistic = Annotated[Statistic, BeforeValidator(_load), PlainSerializer(_store)]

@@ -22,7 +22,7 @@ class SummaryQuery(StateQuery):
     @property
     def signature(self) -> str:
         """Equal for summaries that can be merged, whichever release or engine wrote them."""
-        meaning = self.scope.level.name, self.scope.horizon, self.in_cells, self.target
+        meaning = self.scope.level.name, self.scope.horizon, self.in_cells, self.target.summary
         return hashlib.sha256(repr(meaning).encode()).hexdigest()[:16]
 
     @property

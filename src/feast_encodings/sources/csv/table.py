@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 import pyarrow as pa
+from pydantic import TypeAdapter
 
 from feast_encodings.engine.arrays import is_text
 from feast_encodings.engine.database import connect
@@ -13,10 +14,10 @@ from feast_encodings.errors import DataError
 from feast_encodings.sources.csv.columns import Inspection, Roles, inspect, on_column
 from feast_encodings.sources.csv.forms import TEXT, Form
 from feast_encodings.sources.csv.header import respelled
-from feast_encodings.sources.csv.notes import NoteFolder, read_notes, write_notes
 from feast_encodings.sources.csv.options import CsvOptions
 from feast_encodings.sources.csv.text import CsvText
 from feast_encodings.sources.files import File, partition_types
+from feast_encodings.sources.notes import NoteFolder, noted
 from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
 EXTENSIONS = r"\.(csv|tsv|txt)(\.gz|\.zst)?$"
@@ -24,6 +25,7 @@ EXTENSIONS = r"\.(csv|tsv|txt)(\.gz|\.zst)?$"
 #: Raise it when a file may read otherwise than before, or the lists of forms change. Stored labels
 #: and notes are then made anew.
 _REVISION = 2
+_NOTES = TypeAdapter(dict[str, Inspection])
 
 
 @dataclass(frozen=True)
@@ -73,16 +75,11 @@ class CsvFiles(Source):
 
     @cached_property
     def _inspections(self) -> list[Inspection]:
-        known = read_notes(self.note_folder) if self.note_folder else {}
-        states = [self._state(text, self.roles) or "" for text in self._texts]
-        found = [
-            known.get(state) or inspect(text, self.roles)
-            for state, text in zip(states, self._texts, strict=True)
-        ]
-        notes = {state: each for state, each in zip(states, found, strict=True) if state}
-        if self.note_folder and notes != known:
-            write_notes(self.note_folder, notes)
-        return found
+        def inspected(numbers: list[int]) -> list[Inspection]:
+            return [inspect(self._texts[number], self.roles) for number in numbers]
+
+        states = [self._state(text, self.roles) for text in self._texts]
+        return noted(self.note_folder, _NOTES, states, inspected)
 
     @cached_property
     def _columns(self) -> list[dict[str, _Column]]:
