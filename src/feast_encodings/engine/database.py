@@ -1,7 +1,6 @@
 """Runs SQL on Arrow tables in DuckDB."""
 
 import os
-import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +10,15 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
+from feast_encodings.engine import machine, scratch
 from feast_encodings.engine.sql import Dialect
 from feast_encodings.errors import DefinitionError, EncodingError
 
 
 def connect(memory_limit: int | None, **config: Any) -> duckdb.DuckDBPyConnection:
     """A new in-memory database, in UTC, that spills to the temporary folder."""
-    spill = os.path.join(tempfile.gettempdir(), f"feast-encodings-{uuid.uuid4().hex}")
+    spill = str(scratch.home() / uuid.uuid4().hex)
+    config.setdefault("threads", machine.cores())
     config |= {"temp_directory": spill, "python_enable_replacements": False}
     connection = duckdb.connect(
         config=config | ({"memory_limit": f"{memory_limit}B"} if memory_limit else {})

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import pyarrow as pa
+from feast_encodings.engine import machine
 
 A = TypeVar("A")
 B = TypeVar("B")
 
 
 def threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(pa.cpu_count())
+    return ThreadPoolExecutor(machine.cores())
 
 
 def in_parallel(work: Callable[[A], B], items: Iterable[A]) -> list[B]:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-import psutil
 from pydantic import ByteSize, Field, field_validator
 
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.model import Model, Name
+from feast_encodings.engine import machine
 from feast_encodings.engine.database import Database, shared_database
 from feast_encodings.versions.folder import Folder
 
@@ -22,7 +22,7 @@ class Settings(Model):
     #: For fsspec, such as {endpoint_url: ...}.
     storage_options: dict[str, Any] = Field(default={}, repr=False)
     engine: Engine = "duckdb"
-    #: Beyond it, work spills to disk. By default, half of the machine's memory.
+    #: Beyond it, work spills to disk. By default, half of the machine's or the container's memory.
     memory_limit: ByteSize | None = Field(default=None, ge=64_000_000)
     #: How soon other processes see a promotion or a rollback.
     online_refresh: timedelta = Field(default=timedelta(seconds=1), ge=timedelta(0))
@@ -43,7 +43,7 @@ class Settings(Model):
 
     @property
     def memory(self) -> int:
-        return int(self.memory_limit or psutil.virtual_memory().total // 2)
+        return int(self.memory_limit or machine.memory() // 2)
 
     def rows_in_memory(self, encoding: Encoding) -> int:
         """As many as the in-memory engine fits in `memory`, by a rough count of its arrays."""

@@ -1,6 +1,5 @@
 """Encoding entity rows through tables on disk, for when they or the labels do not fit in memory."""
 
-import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from feast_encodings.engine import scratch
 from feast_encodings.engine.arrays import Floats, to_numpy
 from feast_encodings.engine.tables.duckdb import DuckDB
 from feast_encodings.errors import about
@@ -39,7 +39,7 @@ def encode_stream(
 ) -> Iterator[tuple[EntityFrame, dict[str, Floats]]]:
     """Batches of the rows, in order, each with its features under their full names."""
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="feast-encodings-"))
+        folder = stack.enter_context(scratch.folder())
         entities = _Spool(f"{folder}/entities", tables)
         results = []
         for number, asked in enumerate(views):

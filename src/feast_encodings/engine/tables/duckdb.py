@@ -2,7 +2,6 @@
 
 import glob
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from feast_encodings.engine import machine, scratch
 from feast_encodings.engine.database import connect, explained
 from feast_encodings.engine.parallel import in_parallel
 from feast_encodings.engine.sql import Dialect
@@ -29,10 +29,10 @@ class DuckDB(Backend):
 
     def __init__(self, memory_limit: int) -> None:
         # Arrow's batches and Python need room too, and each thread needs some that cannot spill.
-        self._threads = max(min(pa.cpu_count(), memory_limit // 500_000_000), 1)
+        self._threads = max(min(machine.cores(), memory_limit // 500_000_000), 1)
         self._connection = connect(memory_limit * 3 // 4, threads=1)
         self._memory = memory_limit
-        self._scratch = tempfile.TemporaryDirectory(prefix="feast-encodings-")
+        self._scratch = scratch.folder()
 
     def shard_count(self, *tables: str) -> int:
         # DuckDB spills, but a large grouping by text can still need more than its limit at once.

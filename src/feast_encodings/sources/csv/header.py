@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
 
+from feast_encodings.engine import scratch
 from feast_encodings.engine.sql import literal, quoted
 from feast_encodings.errors import DataError
 from feast_encodings.sources.csv.options import CsvOptions
@@ -128,7 +128,7 @@ def _sniffed(
     arguments |= {"header": has_header, "ignore_errors": not has_header}
     # Text that ends within quotes goes on in the next line.
     starts = [text for text in accumulate(lines[number:]) if text.count('"') % 2 == 0] or [line]
-    with TemporaryDirectory(prefix="feast-encodings-") as folder:
+    with scratch.folder() as folder:
         # With no header, only the rows can show the delimiter.
         (path := Path(folder, "header.csv")).write_bytes(starts[0 if has_header else -1].encode())
         sql = f"SELECT Delimiter, Columns FROM {_call('sniff_csv', path, arguments)}"

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TextIO
 
 import duckdb
 import pyarrow as pa
 
+from feast_encodings.engine import scratch
 from feast_encodings.engine.database import connect
 from feast_encodings.engine.sql import quoted
 from feast_encodings.errors import DataError
@@ -43,7 +43,7 @@ class CsvText:
         """With the columns c0, c1 and so on. Lines that are no rows raise when the block ends."""
         with (
             self._explained(),
-            TemporaryDirectory(prefix="feast-encodings-") as folder,
+            scratch.folder() as folder,
             self._connect() as connection,
         ):
             # DuckDB takes mixed line ends only in a lax mode that also cuts long rows short, and
