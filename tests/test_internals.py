@@ -8,7 +8,9 @@ import pytest
 from feast import utils
 from feast.cli.cli import apply_total_command, plan_command
 from feast.feature_view import FeatureViewState
+from feast.infra.online_stores.hybrid_online_store.hybrid_online_store import HybridOnlineStore
 from feast.infra.online_stores.online_store import OnlineStore
+from feast.infra.online_stores.postgres_online_store.postgres import PostgreSQLOnlineStore
 
 import feast_encodings
 from feast_encodings.plugin import internals
@@ -64,6 +66,19 @@ def test_materializing_never_touches_the_registry(repo):
     repo.materialize(day(2))
     assert (repo.path / "data/registry.db").read_bytes() == before
     assert repo.store.get_feature_view("risk").state == FeatureViewState.STATE_UNSPECIFIED
+
+
+def test_the_methods_that_are_locked():
+    """PostgreSQL reads in `_read_features_per_fv` without calling `online_read`."""
+    assert set(internals.CONNECTED_METHODS) <= vars(PostgreSQLOnlineStore).keys()
+
+
+def test_the_stores_behind_a_hybrid_and_the_redis_client(repo):
+    redis = {"type": "redis", "conf": {"connection_string": "127.0.0.1:1"}}
+    repo.configure(online_store={"type": "hybrid", "online_stores": [redis]})
+    store, config = internals.hybrid_routes(HybridOnlineStore(), repo.store.config)["redis"]
+    assert config.project == "shop"
+    assert int(internals.redis_client(store, config).get_connection_kwargs()["port"]) == 1
 
 
 def test_imports_go_one_way():

@@ -252,7 +252,8 @@ class Encodings:
             )
         workspace = workspace_of(self.store.provider, name)
         with about(name):
-            yield workspace.open(known[name], self.store.project, self._progress)
+            tags = self.store.get_feature_view(name).tags
+            yield workspace.open(known[name], self.store.project, self._progress, tags)
 
     @contextmanager
     def _unpinned(self, view: ViewRef) -> Iterator[LiveView]:

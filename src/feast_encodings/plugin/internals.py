@@ -23,23 +23,6 @@ def source_validation_skipped() -> bool:
     return bool(command and command.params.get("skip_source_validation"))
 
 
-def leave_unrecorded(registry: BaseRegistry, view: str) -> None:
-    """Stop Feast from recording the materialization of `view` that has just run.
-
-    Once it has, it marks the view MATERIALIZING in every later one, and refuses reads for as long
-    as that runs, or for good if it is killed. Our ledger is the record.
-    """
-    record: Callable[..., None] = registry.apply_materialization
-
-    def skip_once(feature_view: FeatureView, *args: Any, **options: Any) -> None:
-        if feature_view.name == view:
-            registry.apply_materialization = record  # type: ignore[method-assign]
-        else:
-            record(feature_view, *args, **options)
-
-    registry.apply_materialization = skip_once  # type: ignore[method-assign,assignment]
-
-
 class Resolution(NamedTuple):
     """What Feast makes of an online request's features."""
 
@@ -105,6 +88,29 @@ class TypedResponse(OnlineResponse):
 
     def __init__(self, types: dict[str, ValueType]) -> None:
         self._feature_types = types
+
+
+#: The methods in which an online store uses its connection.
+CONNECTED_METHODS = (
+    "online_read",
+    "online_write_batch",
+    "update",
+    "teardown",
+    "_read_features_per_fv",
+)
+
+
+def hybrid_routes(hybrid: Any, config: RepoConfig) -> dict[str, tuple[OnlineStore, RepoConfig]]:
+    """The stores behind a hybrid one, each with its config, by the tag's value that picks it."""
+    hybrid._initialize_online_stores(config)
+    return {
+        name: (store, RepoConfig(**hybrid._prepare_repo_conf(config, name)))
+        for name, store in hybrid.online_stores.items()
+    }
+
+
+def redis_client(store: Any, config: RepoConfig) -> Any:
+    return store._get_client(config.online_store)
 
 
 def postgres_connection(config: RepoConfig) -> Any:

@@ -57,7 +57,7 @@ class OnlineRequest:
         while pending := self._pending():
             view, features = pending
             with about(view.name):
-                reader = self.workspace.reader(view.name)
+                reader = self.workspace.reader(view.name, view.tags)
                 self._answers.append(reader.read(features, self._keys_of(view)))
         if stock := self._stock_read():
             stock.read()
@@ -69,7 +69,7 @@ class OnlineRequest:
         while pending := self._pending():
             view, features = pending
             with about(view.name):
-                reader = self.workspace.reader(view.name)
+                reader = self.workspace.reader(view.name, view.tags)
                 self._answers.append(await reader.read_async(features, self._keys_of(view)))
         if stock := self._stock_read():
             await stock.read_async()

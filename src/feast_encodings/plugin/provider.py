@@ -16,13 +16,13 @@ from feast.infra.registry.base_registry import BaseRegistry
 from feast.online_response import OnlineResponse
 from feast.protos.feast.core.Registry_pb2 import Registry as RegistryProto
 from feast.saved_dataset import SavedDataset
-from tqdm import tqdm
 
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.declaration import load_source
 from feast_encodings.plugin.entity_frame import EntityStream, as_entities
 from feast_encodings.plugin.internals import Features
+from feast_encodings.plugin.materializer import Materializer
 from feast_encodings.plugin.online import EntityRows, OnlineRequest
 from feast_encodings.plugin.retrieval import EncodingJob
 from feast_encodings.plugin.source import EncodingSource, declaration_of
@@ -34,6 +34,14 @@ class EncodingProvider(PassthroughProvider):
         super().__init__(config)
         self.workspace = Workspace(config, self)
         self._persisted_keys: dict[str, list[str]] = {}
+
+    @property
+    def online_store(self) -> Any:  # type: ignore[override]
+        return self.workspace.stores.front.feast if self.repo_config.online_store else None
+
+    @property
+    def batch_engine(self) -> Any:
+        return Materializer(super().batch_engine, self.workspace)
 
     def plan_infra(self, config: RepoConfig, desired_registry_proto: RegistryProto) -> Infra:
         ordinary = RegistryProto()
@@ -52,51 +60,19 @@ class EncodingProvider(PassthroughProvider):
         entities_to_keep: Sequence[Entity],
         partial: bool,
     ) -> None:
-        self._withdraw(project, tables_to_delete)
-        delete, keep = self._stored(tables_to_delete), self._stored(tables_to_keep)
+        delete = self._withdraw(project, tables_to_delete, teardown=False)
+        keep = list(map(self._kept, tables_to_keep))
         super().update_infra(project, delete, keep, entities_to_delete, entities_to_keep, partial)
-        for declaration in filter(None, map(declaration_of, tables_to_keep)):
-            if declaration.pin and self.online_store:
-                with about(declaration.view):
-                    self.workspace.open(declaration, project).materialize(datetime.now(UTC))
+        for view in tables_to_keep:
+            if (declaration := declaration_of(view)) and declaration.pin and self.online_store:
+                with about(view.name):
+                    pinned = self.workspace.open(declaration, project, tags=view.tags)
+                    pinned.materialize(datetime.now(UTC))
 
     def teardown_infra(
         self, project: str, tables: Sequence[FeatureView], entities: Sequence[Entity]
     ) -> None:
-        self._withdraw(project, tables)
-        super().teardown_infra(project, self._stored(tables), entities)
-
-    def materialize_single_feature_view(
-        self,
-        config: RepoConfig,
-        feature_view: FeatureView | OnDemandFeatureView,
-        start_date: datetime,
-        end_date: datetime,
-        registry: BaseRegistry,
-        project: str,
-        tqdm_builder: Callable[[int], tqdm],
-        disable_event_timestamp: bool = False,
-    ) -> None:
-        if (declaration := declaration_of(feature_view)) is None:
-            return super().materialize_single_feature_view(
-                config,
-                feature_view,
-                start_date,
-                end_date,
-                registry,
-                project,
-                tqdm_builder,
-                disable_event_timestamp,
-            )
-        with about(declaration.view):
-            if declaration != declaration_of(registry.get_feature_view(declaration.view, project)):
-                raise RequestError(
-                    "--version names an earlier definition, which cannot be materialized. Use "
-                    "`feast-encodings promote` to serve an earlier version."
-                )
-            live = self.workspace.open(declaration, project).materialize(end_date)
-        print(f"{declaration.view}: {live.id} is live, with labels before {live.cutoff}.")
-        internals.leave_unrecorded(registry, declaration.view)
+        super().teardown_infra(project, self._withdraw(project, tables, teardown=True), entities)
 
     def get_historical_features(
         self,
@@ -250,16 +226,24 @@ class EncodingProvider(PassthroughProvider):
             with_versions,
         )
 
-    def _stored(self, views: Sequence[Any]) -> list[Any]:
-        """The views as the online store knows them."""
-        return [self.workspace.table(v.name).view if declaration_of(v) else v for v in views]
+    def _kept(self, view: Any) -> Any:
+        """The view as the online store knows it."""
+        if declaration_of(view) and self.online_store:
+            return self.workspace.table(view.name, view.tags).view
+        return view
 
-    def _withdraw(self, project: str, views: Sequence[BaseFeatureView]) -> None:
-        for declaration in filter(None, map(declaration_of, views)):
-            publisher = self.workspace.publisher(declaration, project)
-            publisher.withdraw()
-            if declaration.pin:
-                publisher.archive.pins.remove([declaration.view])
+    def _withdraw(self, project: str, views: Sequence[Any], *, teardown: bool) -> list[Any]:
+        """Take encodings offline, and give the tables that Feast is to delete."""
+        tables = [view for view in views if not declaration_of(view)]
+        for view in views:
+            if declaration := declaration_of(view):
+                publisher = self.workspace.publisher(declaration, project, tags=view.tags)
+                publisher.withdraw()
+                if declaration.pin:
+                    publisher.archive.pins.remove([declaration.view])
+                if self.online_store:
+                    tables += self.workspace.table(view.name, view.tags).remove(teardown=teardown)
+        return tables
 
 
 def _refuse_writes(view: BaseFeatureView) -> None:

@@ -15,20 +15,22 @@ from feast_encodings.errors import DefinitionError, about
 from feast_encodings.lifecycle.views import LiveView
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.declaration import Declaration
+from feast_encodings.plugin.stateless import keep_stateless
 from feast_encodings.plugin.workspace import Workspace
 
 PROVIDER_LINE = "provider: feast_encodings.EncodingProvider"
 
 
 class EncodingSource(DataSource):
-    def __init__(self, *, name: str, document: bytes) -> None:
-        super().__init__(name=name, timestamp_field="event_timestamp")
+    def __init__(self, *, name: str, document: bytes, tags: dict[str, str] | None = None) -> None:
+        """`tags` are the view's, for the check at apply. They are not stored."""
+        super().__init__(name=name, timestamp_field="event_timestamp", tags=tags)
         self.document = document
 
     @classmethod
-    def of(cls, declaration: Declaration) -> "EncodingSource":
+    def of(cls, declaration: Declaration, tags: dict[str, str] | None = None) -> "EncodingSource":
         document = declaration.model_dump_json().encode()
-        return cls(name=f"{declaration.view}__encoding", document=document)
+        return cls(name=f"{declaration.view}__encoding", document=document, tags=tags)
 
     @cached_property
     def declaration(self) -> Declaration:
@@ -45,10 +47,11 @@ class EncodingSource(DataSource):
 
     def get_table_column_names_and_types(self, config: RepoConfig) -> Iterable[tuple[str, str]]:
         """Feast's last call before it changes the registry, so this is where a view is checked."""
-        view = workspace_of(get_provider(config), self.declaration.view).open(
-            self.declaration, config.project
-        )
+        workspace = workspace_of(get_provider(config), self.declaration.view)
+        view = workspace.open(self.declaration, config.project)
         with about(view.name):
+            if config.online_store:
+                workspace.stores.of(self.tags).check()
             encoding = view.encoding
             if isinstance(view, LiveView) and not internals.source_validation_skipped():
                 view.recipe.check()
@@ -75,6 +78,10 @@ class EncodingSource(DataSource):
             timestamp_field=self.timestamp_field,
             custom_options=DataSourceProto.CustomSourceOptions(configuration=self.document),
         )
+
+
+# Feast imports this module to load such a view, before it sets the view's state.
+keep_stateless(EncodingSource)
 
 
 def declaration_of(view: BaseFeatureView) -> Declaration | None:

@@ -30,7 +30,7 @@ class _DeclaredView(FeatureView):
             raise DefinitionError("a name may have letters, digits, '_', '-' and '.'. Rename it.")
         super().__init__(
             name=declaration.view,
-            source=EncodingSource.of(declaration),
+            source=EncodingSource.of(declaration, options["tags"]),
             schema=[Field(name=name, dtype=Float64) for name in features],
             ttl=_ALL_HISTORY,
             **options,

@@ -3,6 +3,8 @@
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,7 @@ from feast_encodings.lifecycle.recent import RecentLabels
 from feast_encodings.lifecycle.settings import Engine, Settings
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin.declaration import Declaration, load_source
+from feast_encodings.plugin.online_stores import OnlineStores
 from feast_encodings.plugin.online_table import FeastTable
 from feast_encodings.plugin.readers import Sources
 from feast_encodings.serving.cache import BucketCache
@@ -39,17 +42,32 @@ class Workspace:
         self.config, self._provider = config, provider
         self.repo = Path(config.repo_path or ".").absolute()
         self.settings = _settings(config)
-        self.sources = Sources(
-            config, self.repo, self.settings.memory, lambda: provider.offline_store
-        )
         self._cache: BucketCache[BucketName] = BucketCache(self.settings.online_cache)
-        self.recent = RecentLabels(min(self.settings.memory // 8, 2**30))
-        self._readers: dict[str, Reader] = {}
+        self._readers: dict[tuple[str, str | None], Reader] = {}
+
+    # These two wait until they are needed, so that a server does not ask what memory there is.
+    @cached_property
+    def sources(self) -> Sources:
+        memory = self.settings.memory
+        return Sources(self.config, self.repo, memory, lambda: self._provider.offline_store)
+
+    @cached_property
+    def recent(self) -> RecentLabels:
+        return RecentLabels(min(self.settings.memory // 8, 2**30))
+
+    @cached_property
+    def stores(self) -> OnlineStores:
+        return OnlineStores(self.config)
 
     def open(
-        self, declaration: Declaration, project: str, progress: Progress = silent
+        self,
+        declaration: Declaration,
+        project: str,
+        progress: Progress = silent,
+        tags: Mapping[str, str] = {},
     ) -> LiveView | PinnedView:
-        name, publisher = declaration.view, self.publisher(declaration, project, progress)
+        """The view's `tags` pick its online store, under `hybrid`."""
+        name, publisher = declaration.view, self.publisher(declaration, project, progress, tags)
         if declaration.pin:
             return PinnedView(name, publisher, self.settings, declaration.pin.version)
         encoding, source = declaration.encoding, declaration.source
@@ -111,24 +129,29 @@ class Workspace:
         )
 
     def publisher(
-        self, declaration: Declaration, project: str, progress: Progress = silent
+        self,
+        declaration: Declaration,
+        project: str,
+        progress: Progress = silent,
+        tags: Mapping[str, str] = {},
     ) -> Publisher:
         folder = self.settings.folder(self.repo) / project
         origin = declaration.pin.view if declaration.pin else declaration.view
         ledger = Ledger(folder / declaration.view / "ledger")
         return Publisher(
-            Archive(origin, folder / origin), ledger, self.table(declaration.view), progress
+            Archive(origin, folder / origin), ledger, self.table(declaration.view, tags), progress
         )
 
-    def table(self, view: str) -> FeastTable:
-        return FeastTable(self._provider.online_store, self.config, view)
+    def table(self, view: str, tags: Mapping[str, str] = {}) -> FeastTable:
+        return FeastTable(lambda: self.stores, view, tags)
 
-    def reader(self, view: str) -> Reader:
+    def reader(self, view: str, tags: Mapping[str, str] = {}) -> Reader:
         """Needs only the online store, not the artifacts."""
-        if view not in self._readers:
+        key = view, tags.get(self.stores.routing_tag or "")
+        if key not in self._readers:
             refresh = self.settings.online_refresh.total_seconds()
-            self._readers[view] = Reader(view, self.table(view), self._cache, refresh)
-        return self._readers[view]
+            self._readers[key] = Reader(view, self.table(view, tags), self._cache, refresh)
+        return self._readers[key]
 
 
 def _settings(config: RepoConfig) -> Settings:
