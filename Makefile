@@ -2,7 +2,7 @@ PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 
 # The tests of values and commands, which also run on other versions of our dependencies.
-VALUES := oracle folders membership repeats keys entities sklearn csv times sources statistics codes values pins commands
+VALUES := oracle folders membership repeats keys entities sklearn csv times sources statistics codes values pins commands machine
 
 .PHONY: demo test test-warehouses test-lowest test-newest lint bench constraints
 

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, Phase, settings
 from repos import Repo
 from sales import expected  # noqa: F401
 from servers import clickhouse, deployed, postgres, redis, s3, trino  # noqa: F401
+from stores import dynamodb, mysql  # noqa: F401
 
 settings.register_profile(
     "seeded",
@@ -31,7 +32,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         needs = {*getattr(item, "fixturenames", ()), parameters.get("deployed")}
-        if needs & {"postgres", "redis", "s3"}:
+        if needs & {"mysql", "postgres", "redis", "s3"}:
             item.add_marker("server")
         if needs & {"clickhouse", "trino"}:
             item.add_marker("warehouse")
