@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import every_statistic
+import lifetime
 import offline
 import online
 import scale
@@ -11,11 +12,11 @@ import tools
 
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online, tools, scale, every_statistic)
+    for module in (offline, online, tools, scale, every_statistic, lifetime)
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
-ON_REQUEST = ("scale", "spark", "schemes")
+ON_REQUEST = ("scale", "spark", "schemes", "lifetime")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

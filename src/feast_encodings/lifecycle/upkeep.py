@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from feast_encodings.definitions.schemes import Expanding
+from feast_encodings.engine import scratch
 from feast_encodings.errors import EncodingError, VersionError
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.serving.age import is_expired
@@ -149,11 +150,12 @@ def collect(
             return Collected(view=view.name, dry_run=dry_run, postponed=True)
         old, files = _unneeded(view, [pin.version_id for pin in pins], keep, older_than)
         if lease:
-            steps: list[Callable[[], None]] = [
+            steps: list[Callable[[], object]] = [
                 # First, so that a crash leaves no version without its files.
                 partial(archive.remove, old),
                 *(partial(archive.tables.folder.remove, [name]) for name in files),
                 archive.remove_scraps,
+                scratch.remove_abandoned,
                 *(each.publisher.ledger.trim for each in (view, *pins)),
             ]
             for step in steps:

@@ -16,19 +16,21 @@ from feast_encodings.errors import DefinitionError, about
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.declaration import Declaration, Pin
+from feast_encodings.plugin.stateless import keep_stateless
 from feast_encodings.plugin.workspace import Workspace
 
 PROVIDER_LINE = "provider: feast_encodings.EncodingProvider"
 
 
 class EncodingSource(DataSource):
-    def __init__(self, *, name: str, document: bytes) -> None:
-        super().__init__(name=name, timestamp_field="event_timestamp")
+    def __init__(self, *, name: str, document: bytes, tags: dict[str, str] | None = None) -> None:
+        """`tags` are the view's, for the check at apply. They are not stored."""
+        super().__init__(name=name, timestamp_field="event_timestamp", tags=tags)
         self.document = document
 
     @classmethod
-    def of(cls, declaration: Declaration) -> "EncodingSource":
-        return cls(name=f"{declaration.view}__encoding", document=declaration.to_bytes())
+    def of(cls, declaration: Declaration, tags: dict[str, str] | None = None) -> "EncodingSource":
+        return cls(name=f"{declaration.view}__encoding", document=declaration.to_bytes(), tags=tags)
 
     @cached_property
     def declaration(self) -> Declaration:
@@ -51,6 +53,8 @@ class EncodingSource(DataSource):
                 self._record_content(self.declaration.pin, workspace)
         view = workspace.open(self.declaration, config.project)
         with about(view.name):
+            if config.online_store:
+                workspace.stores.of(self.tags).check()
             encoding = view.encoding
             if isinstance(view, LiveView) and not internals.source_validation_skipped():
                 view.recipe.check()
@@ -60,13 +64,17 @@ class EncodingSource(DataSource):
         """A pin keeps the content that it was first applied with."""
         config, name = workspace.config, self.declaration.view
         try:
-            earlier = declaration_of(FeatureStore(str(workspace.repo), config).get_feature_view(name))
+            earlier = declaration_of(
+                FeatureStore(str(workspace.repo), config).get_feature_view(name)
+            )
         except FeatureViewNotFoundException:
             earlier = None
         asked = self.declaration.model_copy(update={"pin": Pin(view=pin.view, version=pin.version)})
         was = earlier.pin if earlier else None
         is_same = was and (was.view, was.version) == (pin.view, pin.version)
-        view = workspace.open(earlier if earlier and is_same else asked, config.project)
+        view = workspace.open(
+            earlier if earlier and is_same else asked, config.project, tags=self.tags
+        )
         assert isinstance(view, PinnedView)
         version = view.checked() if is_same else view.live()
         recorded = pin.model_copy(update={"content": version.content})
@@ -94,6 +102,10 @@ class EncodingSource(DataSource):
             timestamp_field=self.timestamp_field,
             custom_options=DataSourceProto.CustomSourceOptions(configuration=self.document),
         )
+
+
+# Feast imports this module to load such a view, before it sets the view's state.
+keep_stateless(EncodingSource)
 
 
 def declaration_of(view: BaseFeatureView) -> Declaration | None:
