@@ -1,5 +1,6 @@
 """A year of hourly versions, with a new source file each hour."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -42,6 +43,7 @@ class Life:
 def age(path, hours, daily_gc):
     """Gives the megabytes stored after each quarter of the time."""
     life, sizes = Life(path), []
+    gc.set_threshold(500_000)  # this part is not timed
     while life.hours < hours:
         life.add_file()
         with quiet():
@@ -78,8 +80,9 @@ def calls(life):
 
 def compare(folder, daily_gc):
     """The old view and a young one take turns, so that both meet the same machine."""
-    young = Path(folder, f"young-{daily_gc}")
+    young, usual = Path(folder, f"young-{daily_gc}"), gc.get_threshold()
     age(young, EARLY, daily_gc)
+    gc.set_threshold(*usual)
     both = calls(Life(young, EARLY)), calls(Life(Path(folder, str(daily_gc)), HOURS))
     for name in both[0]:
         contenders = [
@@ -101,12 +104,14 @@ def compare(folder, daily_gc):
 def run_lifetime():
     with tempfile.TemporaryDirectory() as folder:
         with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-            jobs = {gc: pool.submit(age, Path(folder, str(gc)), HOURS, gc) for gc in (False, True)}
-        for gc, job in jobs.items():
+            jobs = {
+                daily_gc: pool.submit(age, Path(folder, str(daily_gc)), HOURS, daily_gc)
+                for daily_gc in (False, True)
+            }
+        for daily_gc, job in jobs.items():
             sizes = ", ".join(f"{size:.1f}" for size in job.result())
-            print(f"MB after each quarter, {'with' if gc else 'without'} daily gc: {sizes}")
-        print(
-            f"| call | gc | at {EARLY} | at {HOURS:,} | ratio | requests |\n|---|---|--:|--:|--:|--:|"
-        )
-        for gc in jobs:
-            compare(folder, gc)
+            print(f"MB after each quarter, {'with' if daily_gc else 'without'} daily gc: {sizes}")
+        print(f"| call | gc | at {EARLY} | at {HOURS:,} | ratio | requests |")
+        print("|---|---|--:|--:|--:|--:|")
+        for daily_gc in jobs:
+            compare(folder, daily_gc)
