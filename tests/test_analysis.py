@@ -72,9 +72,7 @@ def test_the_audit_catches_skew_staleness_and_a_key_set_after_the_outcome(repo):
     repo.write(events().assign(status=lambda rows: rows.y))
     repo.apply(keys=["k", "status"])
     pack = writer.pack
-    with patch.object(
-        writer, "pack", lambda stamp, keys, values: pack(stamp, keys, bytes(len(values)))
-    ):
+    with patch.object(writer, "pack", lambda keys, values: pack(keys, bytes(len(values)))):
         repo.materialize(day(40))
     assert findings(repo, 1) == ["online equals offline", "information value", "freshness"]
     assert "not an encoding view" in ours("-c", repo.path, "audit", "other", code=2)

@@ -75,11 +75,11 @@ def test_a_delta_table_has_only_its_current_rows(repo, monkeypatch, tmp_path, fi
     assert counts(repo, view, "a", "b") == [1_000, 0]
     assert repo.encodings.status("risk").source_changed is False
 
-    deltalake.write_deltalake(path, rows(5, "b"), mode="append")
+    deltalake.write_deltalake(path, rows(500, "b"), mode="append")
     deltalake.DeltaTable(path).delete("k = 'a'")
-    assert counts(repo, view, "a", "b") == [0, 5]
+    assert counts(repo, view, "a", "b") == [0, 500]
     repo.encodings.training_set(["risk"], path, tmp_path / "out.parquet")
-    assert list(pd.read_parquet(tmp_path / "out.parquet").k) == ["b"] * 5
+    assert list(pd.read_parquet(tmp_path / "out.parquet").k) == ["b"] * 500
     for part in ("events/k=a", "events/*/*.parquet", "."):
         with pytest.raises(DefinitionError, match="Delta table.*own folder"):
             repo.apply(source=folder(part))

@@ -91,7 +91,7 @@ def _timestamps(column: Column) -> pa.Array:
         return values.cast(pa.timestamp("ms"))
     if is_text(values.type):
         return parse_times(values, "ns")
-    if values.null_count == len(values):
+    if pa.types.is_null(values.type) or values.null_count == len(values) > 0:
         return pa.nulls(len(values), pa.timestamp("ns"))
     raise pa.ArrowTypeError(f"its type is {values.type}")
 
