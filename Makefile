@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests of values and commands, which also run on other versions of our dependencies.
 VALUES := oracle folders membership repeats keys entities sklearn csv times sources statistics codes values pins commands machine
 
-.PHONY: demo test test-warehouses test-lowest test-newest lint bench constraints
+.PHONY: demo test test-slow test-warehouses test-lowest test-newest lint bench constraints
 
 demo: .venv/.demo
 	rm -rf feature_repo/data
@@ -12,6 +12,9 @@ demo: .venv/.demo
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist loadgroup $(ARGS)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -n auto --dist loadgroup -m slow $(ARGS)
 
 test-warehouses: .venv/.dev .venv/.dev-warehouses .cache/trino/bin/trino-server
 	$(BIN)/pytest -m warehouse $(ARGS)

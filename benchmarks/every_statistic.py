@@ -187,15 +187,18 @@ def compare(shape, listed):
 
 
 def run_statistics():
-    found = {}
-    for rows in (100_000, 1_000_000):
-        for shape, listed in (
-            (Shape(rows, (1_000,), "hot", regression=True), cases),
-            (Shape(rows, (12,), "hot"), codes),
-        ):
-            for name, peer, timings in compare(shape, listed):
-                found.setdefault((name, peer), []).extend(each.seconds for each in timings)
     columns = "Feast | transformer | peer"
-    print(f"\n| statistic | peer | 100k: {columns} | 1M: {columns} |\n|---|---|{'--:|' * 6}")
-    for cells, seconds in found.items():
-        print(f"| {' | '.join([*cells, *(f'{each * 1000:.0f}' for each in seconds)])} |")
+    print(f"\n| statistic | labels | peer | 100k: {columns} | 1M: {columns} |")
+    print(f"|---|---|---|{'--:|' * 6}")
+    for labels, categories, listed in (
+        ("fractional", 1_000, cases),
+        ("binary", 1_000, cases),
+        ("binary", 12, codes),
+    ):
+        found = {}
+        for rows in (100_000, 1_000_000):
+            shape = Shape(rows, (categories,), "hot", regression=labels == "fractional")
+            for name, peer, timings in compare(shape, listed):
+                found.setdefault((name, labels, peer), []).extend(t.seconds for t in timings)
+        for cells, seconds in found.items():
+            print(f"| {' | '.join([*cells, *(f'{s * 1000:.0f}' for s in seconds)])} |", flush=True)

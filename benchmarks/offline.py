@@ -1,21 +1,26 @@
 """Training sets."""
 
 from datetime import timedelta
+from functools import partial
 
 import category_encoders as ce
 import numpy as np
+import polars as pl
 import pyarrow as pa
 from feast import Entity, FeatureView, Field, ValueType
 from feast.types import Float64, String
 
+import features
 import peers
 from feast_encodings import Expanding, KFold, Mean, Ordered, Target
-from feast_encodings.engine.hashing import seeded
+from feast_encodings.keys.hashing import seeded
 from flights_data import load_flights
-from harness import Contender, race
+from harness import Contender, medians, race, report
 from workloads import END, Shape, events, names, repo_of
 
-DAILY = {"target": Target("y", known_at="known_at"), "scheme": Expanding(timedelta(days=1))}
+HOUR, DAY = timedelta(hours=1), timedelta(days=1)
+DAILY = {"target": Target("y", known_at="known_at"), "scheme": Expanding(DAY)}
+HORIZONS = (None, 3 * DAY, 30 * DAY)
 
 
 def folds_of(rows):
@@ -31,51 +36,45 @@ def fit_and_retrieve(repo, view, frame):
     return Contender("ours", run, lambda: repo.reset(view), lambda found: found[names(view)])
 
 
-def repeats(shape):
-    return 1 if shape.rows > 5_000_000 else 3
-
-
 def kfold(shape, sklearn=True):
     with repo_of(events(shape)) as repo:
         view = repo.view(keys=shape.keys, target=Target("y"), scheme=KFold("id"))
         arguments = repo.file, shape.keys, folds_of(shape.rows)
         others = [Contender("scikit-learn", lambda: peers.sklearn_kfold(*arguments))] * sklearn
-        others.append(Contender("Polars `over`", lambda: peers.polars_kfold(*arguments)))
+        rows = pl.scan_parquet(repo.file)
+        others.append(Contender("Polars `over`", lambda: peers.polars_kfold(rows, *arguments[1:])))
         ours = fit_and_retrieve(repo, view, repo.frame(["id", *shape.keys]))
-        race(f"K-fold: materialize + retrieval, {shape}", ours, others, repeats=repeats(shape))
+        race(f"K-fold: materialize + retrieval, {shape}", ours, others)
 
 
-def expanding(table, keys, name, repeats=3, again=False):
+def expanding(table, keys, work, repeats=3, half_lives=(None,), every=DAY, again=False):
+    statistics = {f"mean{n}": Mean(half_life=each) for n, each in enumerate(half_lives)}
     with repo_of(table) as repo:
-        view, frame = repo.view(keys=keys, **DAILY), repo.frame(["event_timestamp", *keys])
+        view = repo.view(keys=keys, statistics=statistics, **DAILY | {"scheme": Expanding(every)})
+        keys = [key.columns for key in view.encoding.keys]
+        columns = dict.fromkeys(column for key in keys for column in key)
+        frame = repo.frame(["event_timestamp", *columns])
 
-        def output(found):
-            return found[names(view)]
+        def ours(name, prepare):
+            retrieve = partial(repo.retrieve, frame, view)
+            return Contender(name, retrieve, prepare, lambda found: found[names(view)])
 
-        def retrieve():
-            return repo.retrieve(frame, view)
-
-        polars = Contender(
-            "Polars `join_asof`",
-            lambda: peers.polars_expanding(repo.file, frame, keys),
-            output=output,
-        )
-        first = Contender("ours", retrieve, lambda: repo.reset(view), output)
-        race(f"daily expanding: first retrieval, {name}", first, [polars], repeats=repeats)
-        if again:
-            race(
-                f"daily expanding: repeated, {name}",
-                Contender("ours", retrieve, output=output),
-                [polars],
-            )
+        polars = partial(peers.polars_expanding, repo.file, frame, keys, every, half_lives)
+        contenders = [ours("first retrieval", lambda: repo.reset(view))]
+        contenders += [ours("repeated", lambda: None)] * again
+        contenders += [Contender(coded, partial(polars, coded)) for coded in (False, True)]
+        timings = medians(contenders, repeats=repeats)
+        best = min(timings.pop(False), timings.pop(True), key=lambda timing: timing.seconds)
+        for name, timing in timings.items():
+            report(f"{work}: {name}", timing, "Polars `join_asof`", best)
 
 
 def run_kfold():
-    kfold(Shape(5_000_000))
+    kfold(Shape(5_000_000, spread="skewed"))
 
 
 def run_ordered():
-    shape = Shape(3_000_000)
+    shape = Shape(3_000_000, spread="skewed")
     with repo_of(table := events(shape)) as repo:
         statistics = {"mean": Mean(1, prior=table["y"].to_numpy().mean())}
         view = repo.view(
@@ -98,39 +97,13 @@ def run_ordered():
 
 
 def run_expanding():
-    shape = Shape(3_000_000)
-    expanding(events(shape), shape.keys, shape, again=True)
-
-
-def run_growth():
-    for rows in (1_000_000, 4_000_000):
-        shape = Shape(rows, spread="hot")
-        expanding(events(shape), shape.keys, shape)
+    shape = Shape(3_000_000, spread="skewed")
+    expanding(events(shape), shape.keys, f"daily expanding, {shape}", again=True)
 
 
 def run_horizons():
-    shape = Shape(3_000_000)
-    decays = {
-        name: Mean(half_life=timedelta(hours=hours)) for name, hours in (("3h", 3), ("7d", 168))
-    }
-    with repo_of(events(shape)) as repo:
-        frame = repo.frame(["event_timestamp", *shape.keys])
-
-        def contender(name, statistics):
-            view = repo.view(keys=shape.keys, statistics=statistics, **DAILY)
-            return Contender(
-                name,
-                lambda: repo.retrieve(frame, view),
-                lambda: repo.reset(view),
-                lambda found: found.k3_mean,
-            )
-
-        one = {"mean": Mean()}
-        race(
-            f"three horizons a key, {shape}",
-            contender("ours", one | decays),
-            [contender("our one horizon", one)],
-        )
+    shape = Shape(3_000_000, spread="skewed")
+    expanding(events(shape), shape.keys, f"three horizons, {shape}", half_lives=HORIZONS)
 
 
 def run_precomputed():
@@ -173,23 +146,19 @@ def run_precomputed():
 
 
 def run_shapes():
-    variants = [{"spread": each} for each in ("skewed", "hot", "distinct")] + [
-        {"text": False},
-        {"in_time_order": True},
-    ]
-    shapes = [Shape(10_000), Shape(1_000_000), *(Shape(1_000_000, **each) for each in variants)]
-    for shape in [*shapes, Shape(10_000_000), Shape(10_000_000, spread="hot")]:
-        kfold(shape, sklearn=shape.rows == 10_000)
-        expanding(events(shape), shape.keys, shape, repeats(shape))
+    variants = [{"spread": each} for each in ("uniform", "hot", "distinct")]
+    variants += [{"spread": "skewed"} | each for each in ({"text": False}, {"in_time_order": True})]
+    for shape in [Shape(100_000, spread="skewed"), *(Shape(2_500_000, **v) for v in variants)]:
+        kfold(shape, sklearn=shape.rows == 100_000)
+        expanding(events(shape), shape.keys, f"daily expanding, {shape}")
 
 
 def run_flights():
+    """The demo's view. Flights without a label or a tail number would need more code of Polars."""
     flights = load_flights().dropna(subset=["late", "tailnum"]).astype({"late": int})
     flights = flights.rename(
         columns={"late": "y", "scheduled_at": "event_timestamp", "arrived_at": "known_at"}
     )
-    expanding(
-        pa.Table.from_pandas(flights, preserve_index=False),
-        ["carrier", "tailnum", "origin", "dest"],
-        "the flights",
-    )
+    table, keys = pa.Table.from_pandas(flights, preserve_index=False), features.keys
+    horizons = {"half_lives": (3 * HOUR, 7 * DAY, None), "every": HOUR}
+    expanding(table, keys, "the demo's 18 features", repeats=7, **horizons)

@@ -1,11 +1,13 @@
 """The same encodings by hand, written for speed."""
 
+from datetime import timedelta
+
 import numpy as np
 import pandas as pd
 import polars as pl
 from sklearn.preprocessing import TargetEncoder
 
-M = 20.0
+M, MICROSECOND = 20.0, timedelta(microseconds=1)
 
 
 def sklearn_kfold(file, keys, folds):
@@ -18,7 +20,7 @@ def sklearn_fit(frame, keys, folds, smooth):
     return encoder.fit_transform(frame[keys], frame.y)
 
 
-def polars_kfold(file, keys, folds):
+def polars_kfold(rows, keys, folds):
     y, n = pl.col("y"), pl.len()
     prior = (y.sum() - y.sum().over("fold")) / (n - n.over("fold"))
     means = (
@@ -28,44 +30,63 @@ def polars_kfold(file, keys, folds):
         ).alias(key)
         for key in keys
     )
-    rows = pl.scan_parquet(file).with_columns(fold=pl.Series(folds))
-    return rows.with_columns(prior=prior).select(means).collect().to_pandas()
+    rows = rows.lazy().with_columns(fold=pl.Series(folds))
+    return rows.with_columns(prior=prior).select(means).collect().to_numpy()
 
 
-def polars_expanding(file, frame, keys):
-    """Daily. Labels count from the midnight after they became known."""
-    coded = [
-        pl.col(k).cast(pl.Categorical).to_physical() if frame[k].dtype == object else k
-        for k in keys
-    ]
-    day = pl.max_horizontal("event_timestamp", "known_at").dt.epoch("d") + 1
-    labels = pl.scan_parquet(file).select(*keys, "y", day=day)
-    rows = pl.from_pandas(frame[[*keys, "event_timestamp"]]).lazy()
-    rows = rows.select(*keys, day=pl.col("event_timestamp").dt.epoch("d"), y=pl.lit(None))
-    both = pl.concat(
-        [labels.with_columns(asks=False), rows.with_columns(asks=True)], how="diagonal_relaxed"
-    )
-    both = both.select(*coded, "y", "day", "asks").collect().lazy()
-    labels, rows = both.filter(~pl.col("asks")), both.filter("asks").with_row_index().sort("day")
+def polars_expanding(file, frame, keys, every, half_lives, coded):
+    """Labels count from the tick after they became known. Coding text keys first pays off on some
+    shapes only, so both ways are timed."""
+    columns, step = list(dict.fromkeys(c for key in keys for c in key)), every // MICROSECOND
+    known = pl.max_horizontal("event_timestamp", "known_at").dt.epoch("us")
+    labels = pl.scan_parquet(file).select(*columns, "y", tick=known // step + 1, at=known / step)
+    rows = pl.from_pandas(frame[[*columns, "event_timestamp"]]).lazy()
+    rows = rows.select(*columns, tick=pl.col("event_timestamp").dt.epoch("us") // step)
+    if coded:
+        codes = pl.col(pl.String).cast(pl.Categorical).to_physical()
+        both = pl.concat([labels, rows], how="diagonal").with_columns(codes).collect()
+        labels, rows = both[: -len(frame)].lazy(), both[-len(frame) :].lazy().drop("y", "at")
+    rows = rows.with_row_index()
+    if not (in_order := frame.event_timestamp.is_monotonic_increasing):
+        rows = rows.sort("tick")
+    labels, rows = pl.collect_all([labels, rows])
+    first, span = labels["tick"].min(), labels["tick"].max() - labels["tick"].min()
+    tick, summands, running, scales = pl.col("tick"), {}, {}, {}
+    for number, half_life in enumerate(half_lives):
+        ticks = half_life / every if half_life else None
+        # Weights that grow from the first label are fastest, but overflow past 1,000 half-lives.
+        grows = not half_life or span / ticks < 1_000
+        weight = (
+            2.0 ** ((pl.col("at") - (first if grows else tick)) / ticks) if ticks else pl.lit(1)
+        )
+        since = first if grows else pl.col("last")
+        scales[number] = 2.0 ** ((since - tick) / ticks) if ticks else pl.lit(1)
+        for name, value in ((f"n{number}", weight), (f"s{number}", weight * pl.col("y"))):
+            summands[name], running[name] = value, pl.col(name).cum_sum()
+            if not grows:
+                share = (1 - 2.0 ** (-tick.diff() / ticks)).fill_null(1)
+                running[name] = (pl.col(name) / share).ewm_mean_by(
+                    "tick", half_life=f"{ticks:.0f}i"
+                )
+    labels = labels.lazy().with_columns(**summands).collect().lazy()
+    overall = labels.group_by("tick").agg(pl.len(), pl.col("y").sum()).sort("tick")
+    prior = overall.select("tick", prior=pl.col("y").cum_sum() / pl.col("len").cum_sum())
+    rows = rows.lazy().join_asof(prior, on="tick").collect()
 
-    def running(*by):
-        daily = labels.group_by(*by, "day").agg(n=pl.len(), s=pl.col("y").sum()).sort("day")
-        sums = pl.col("n", "s").cum_sum()
-        return daily.with_columns(sums.over(*by) if by else sums)
+    def encode(key):
+        state = labels.group_by(*key, "tick").agg(pl.col(*summands).sum()).sort("tick")
+        state = state.with_columns(last=tick, **{n: each.over(key) for n, each in running.items()})
+        seen = rows.lazy().select(*key, "tick", "prior")
+        seen = seen.join_asof(state, on="tick", by=key, check_sortedness=False)
+        return seen.select(
+            ((pl.col(f"s{n}") * scale).fill_null(0) + M * pl.col("prior"))
+            / ((pl.col(f"n{n}") * scale).fill_null(0) + M)
+            for n, scale in scales.items()
+        )
 
-    prior = running().select("day", prior=pl.col("s") / pl.col("n"))
-    rows = rows.join_asof(prior, on="day").collect()
-    mean = (pl.col("s").fill_null(0) + M * pl.col("prior")) / (pl.col("n").fill_null(0) + M)
-    means = pl.collect_all(
-        rows.lazy()
-        .select(key, "day", "prior")
-        .join_asof(running(key), on="day", by=key, check_sortedness=False)
-        .select(mean)
-        for key in keys
-    )
-    result, order = frame.copy(deep=False), rows["index"].to_numpy()
-    for key, values in zip(keys, means, strict=True):
-        column = np.empty(len(frame))
-        column[order] = values.to_series().to_numpy()
-        result[f"{key}_mean"] = column
-    return result
+    found = [column.to_numpy() for each in pl.collect_all(map(encode, keys)) for column in each]
+    if not in_order:
+        places = np.empty(len(frame), np.int32)
+        places[rows["index"].to_numpy()] = np.arange(len(frame))
+        found = [column[places] for column in found]
+    return pd.DataFrame(dict(enumerate(found)), copy=False)

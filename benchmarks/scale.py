@@ -101,7 +101,7 @@ def shuffled_bytes(session):
     return sum(stages.apply(n).totalShuffleWrite() for n in range(stages.size()))
 
 
-def run_spark():
+def run_spark(sizes=(1_000_000, 10_000_000, 50_000_000)):
     from pyspark.sql import SparkSession
 
     settings = {
@@ -120,7 +120,7 @@ def run_spark():
         "\n| rows | engine | build | shuffled bytes a row | training set | shuffled bytes a row |"
     )
     print("|--:|---|--:|--:|--:|--:|")
-    for rows in (1_000_000, 10_000_000, 50_000_000):
+    for rows in sizes:
         shape = Shape(1_000_000, (100_000,), "hot")
         with repo_of() as repo:
             view = partitioned(repo, shape)

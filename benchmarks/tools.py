@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import polars as pl
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
@@ -14,27 +16,29 @@ from feast_encodings import Expanding, KFold, LeaveOneOut, Mean, Ordered, Target
 from feast_encodings.sklearn import TargetEncoder
 from flights_data import load_flights
 from harness import Contender, race
-from offline import DAILY, folds_of, repeats
+from offline import DAILY, folds_of
 from repos import run
 from workloads import END, Shape, events, repo_of
 
 
+def transformer(rows, name):
+    keys, folds = list(rows.columns[:-1]), folds_of(len(rows))
+    ours = Contender("ours", lambda: TargetEncoder().fit_transform(rows[keys], rows["y"]))
+    is_pandas = isinstance(rows, pd.DataFrame)
+
+    def polars():
+        return peers.polars_kfold(pl.from_pandas(rows) if is_pandas else rows, keys, folds)
+
+    sklearn = Contender("scikit-learn", lambda: peers.sklearn_fit(rows, keys, folds, peers.M))
+    others = [Contender("Polars `over`", polars), *[sklearn] * is_pandas]
+    race(f"transformer, K-fold, from {'pandas' if is_pandas else 'Polars'}, {name}", ours, others)
+
+
 def run_transformer():
-    for shape in (Shape(50_000), Shape(5_000_000)):
-        rows = events(shape).select([*shape.keys, "y"]).to_pandas()
-        folds = folds_of(shape.rows)
-        race(
-            f"transformer: fit_transform, {shape}",
-            Contender(
-                "ours", lambda r=rows, k=shape.keys: TargetEncoder().fit_transform(r[k], r.y)
-            ),
-            [
-                Contender(
-                    "scikit-learn",
-                    lambda r=rows, k=shape.keys, f=folds: peers.sklearn_fit(r, k, f, peers.M),
-                )
-            ],
-        )
+    for shape in (Shape(100_000, spread="skewed"), Shape(3_000_000, spread="skewed")):
+        table = events(shape).select([*shape.keys, "y"])
+        transformer(table.to_pandas(), shape)
+        transformer(pl.from_arrow(table), shape)
 
 
 def run_tools():
@@ -91,7 +95,7 @@ def run_commands():
                     partial(repo.reset, view),
                 )
                 work = f"`{name}`, daily, {shape}"
-                race(work, ours, [feast], repeats=repeats(shape), agree=False, memory=False)
+                race(work, ours, [feast], agree=False, memory=False)
 
 
 def run_schemes():

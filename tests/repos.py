@@ -20,8 +20,9 @@ from feast import FeatureStore, FeatureView, FileSource
 
 from feast_encodings import Encodings, EncodingView, Expanding, Target
 from feast_encodings.cli.main import main
-from feast_encodings.engine.tables.duckdb import DuckDB
+from feast_encodings.execute.local import Local
 from feast_encodings.lifecycle.settings import Settings
+from feast_encodings.plugin.workspace import Workspace
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.folder import Folder
 
@@ -136,10 +137,11 @@ def short_of_memory():
     """Limits so low that a few rows take the paths for large data."""
     with (
         patch.object(Settings, "rows_in_memory", return_value=-1),
-        patch.object(DuckDB, "shard_count", return_value=2),
-        patch("feast_encodings.sources.source.ROWS_IN_BATCH", 7),
-        patch("feast_encodings.engine.tables.final.CATEGORIES_IN_FILE", 3),
-        patch("feast_encodings.plugin.streaming._ROWS_IN_BATCH", 5),
+        patch.object(Workspace, "executor", lambda self, engine: Local(memory=450 * 12)),
+        patch("feast_encodings.sources.interface.ROWS_IN_BATCH", 7),
+        patch("feast_encodings.labels.feeds.LABELS_IN_BATCH", 7),
+        patch("feast_encodings.plan.large_fit.CATEGORIES_IN_FILE", 3),
+        patch("feast_encodings.plugin.historical.streaming.ROWS_IN_BATCH", 15),
     ):
         yield
 

@@ -20,7 +20,7 @@ from feast_encodings import (
     Ordered,
     Std,
 )
-from feast_encodings.engine.visibility import Timeline
+from feast_encodings.kernel.visibility import Timeline
 from feast_encodings.serving import writer
 from repos import DAY, HOUR, START, day, ours
 from servers import feast_serve

@@ -25,6 +25,7 @@ def starter(tmp_path):
     return tmp_path / "starter"
 
 
+@pytest.mark.slow
 def test_plan_apply_materialize_serve_and_teardown(starter):
     assert "Created feature view fraud_risk" in feast(starter, "plan").stdout
     feast(starter, "apply")
@@ -63,6 +64,7 @@ def test_without_the_provider_line_apply_prints_it(starter):
     assert "\nprovider: feast_encodings.EncodingProvider\n" in result.stderr
 
 
+@pytest.mark.slow
 def test_source_checks_can_be_skipped(starter):
     shutil.rmtree(starter / "data")
     assert "no file at" in feast(starter, "apply", check=False).stderr

@@ -16,7 +16,7 @@ from feast.types import Int64
 from pyarrow import fs
 
 from feast_encodings import Count, CsvSource, DataError, Mean, Target
-from feast_encodings.engine.timestamps import read_times
+from feast_encodings.labels.timestamps import read_times
 from feast_encodings.sources.csv import table as csv_source
 from feast_encodings.sources.csv.columns import Roles
 from feast_encodings.sources.csv.options import SourceOptions

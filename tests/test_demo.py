@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from repos import BIN, run
 
@@ -18,6 +19,7 @@ def copy_of_the_repo(folder):
     )
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     repo = copy_of_the_repo(tmp_path)
     lines = run(sys.executable, repo / "demo.py", env={"OMP_NUM_THREADS": "1"}).stdout.splitlines()
@@ -36,6 +38,7 @@ def test_the_demo(tmp_path):
     run(BIN / "feast", "apply", cwd=repo)
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path):
     repo = copy_of_the_repo(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)

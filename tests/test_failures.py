@@ -24,7 +24,7 @@ from feast import FeatureStore
 from feast_encodings import Count, DriftError, EncodingError, Encodings, StorageError, VersionError
 from feast_encodings.lifecycle import publisher
 from feast_encodings.lifecycle.views import LiveView
-from feast_encodings.plugin.online_table import FeastTable
+from feast_encodings.plugin.online.online_table import FeastTable
 from feast_encodings.serving import writer
 from feast_encodings.versions import claim
 from feast_encodings.versions.folder import Folder
@@ -105,6 +105,7 @@ def exit_code(process):
     return process.exitcode
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_a_whole_version_and_a_rerun_finishes(deployed):
     repo, survivors = fill(deployed(), days=30), []
     for step in itertools.count():
@@ -296,6 +297,7 @@ def test_nothing_stored_or_raised_has_a_credential_or_a_pickle(tmp_path, s3):
         assert "the-secret" not in str(raised.value)
 
 
+@pytest.mark.slow
 def test_ten_thousand_requests_during_fifty_flips(tmp_path, redis):
     config = {"project": "load", "encodings": {"online_refresh": 0.05, "online_cache": 0}}
     repo = fill(Repo(tmp_path, **config, **on_redis(redis)))

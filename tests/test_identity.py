@@ -10,7 +10,7 @@ import pytest
 from feast_encodings import Code, Count, Expanding, KFold, Mean, Ordered, Target, VersionError
 from feast_encodings.definitions import Key, LeaveOneOut, Sigmoid
 from feast_encodings.definitions.statistics.base import built_in
-from feast_encodings.plugin.online_table import FeastTable
+from feast_encodings.plugin.online.online_table import FeastTable
 from feast_encodings.serving.layout import Contents
 from feast_encodings.versions.record import NewerFormat
 from repos import DAY, HOUR, Repo, day, ours

@@ -13,6 +13,7 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_an_install_runs_the_starter_repo(tmp_path, origin):
     copy = tmp_path / "copy"
     shutil.copytree(ROOT / "src", copy / "src")

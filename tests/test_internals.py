@@ -84,8 +84,13 @@ def test_the_stores_behind_a_hybrid_and_the_redis_client(repo):
 def test_imports_go_one_way():
     layers = [
         "errors",
+        "common",
         "definitions",
-        "engine",
+        "keys",
+        "labels",
+        "kernel",
+        "execute",
+        "plan",
         "sources",
         "versions",
         "serving",
@@ -102,3 +107,9 @@ def test_imports_go_one_way():
             assert set(used) <= set(layers[: rank + 1]), path
             if rank < layers.index("plugin"):
                 assert not re.search(r"^ *(from|import) feast\b", text, re.MULTILINE), path
+
+
+def test_no_two_modules_share_a_name():
+    paths = Path(feast_encodings.__file__).parent.rglob("[!_]*.py")
+    names = [path.name for path in paths if path.parent.name != "starter"]
+    assert sorted(names) == sorted(set(names))

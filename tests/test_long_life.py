@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import pyarrow.parquet as pq
+import pytest
 from feast import FileSource
 
 from feast_encodings import Count, Expanding
@@ -39,6 +40,7 @@ def costs():
         yield found
 
 
+@pytest.mark.slow
 def test_with_a_new_file_each_hour_nothing_grows_but_the_labels(repo):
     spent, sizes = {}, {}
     for hour in range(100):

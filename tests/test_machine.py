@@ -12,17 +12,18 @@ from unittest.mock import patch
 
 import pytest
 
-from feast_encodings.engine import machine, scratch
+from feast_encodings.common import machine, scratch
 from repos import run
 
 REPORT = """
 import json
-from feast_encodings.engine import database, parallel
-from feast_encodings.engine.tables.duckdb import DuckDB
+from feast_encodings.common import database
+from feast_encodings.common import parallel
+from feast_encodings.execute.local import Local
 from feast_encodings.lifecycle.settings import Settings
 
 ((sql,),) = database.connect(None).sql("SELECT current_setting('threads')").fetchall()
-threads = {parallel.threads()._max_workers, DuckDB(10**11)._threads, sql}
+threads = {parallel.threads()._max_workers, Local(10**11).threads, sql}
 print(json.dumps([Settings().memory, max(threads)]))
 """
 V1 = """mkdir cpu memory; echo 1000000000 > memory/memory.limit_in_bytes
@@ -67,11 +68,13 @@ def test_serving_asks_for_no_limits_and_no_scratch(repo):
 
 SPILL = """
 import sys
-from feast_encodings.engine.database import connect
-from feast_encodings.engine.tables.duckdb import DuckDB
+import pyarrow as pa
+from feast_encodings.common.database import connect
+from feast_encodings.execute.executor import Message
+from feast_encodings.execute.local import Local
 
-backend, connection = DuckDB(10**8), connect(20_000_000, threads=1)
-backend.table("SELECT 1")
+executor, connection = Local(8), connect(20_000_000, threads=1)
+executor.start([lambda: [Message(0, (), "", pa.table({"n": [1]}))]], [0])
 connection.execute("CREATE TABLE t AS SELECT hash(range) FROM range(4000000)")
 print(flush=True)
 sys.stdin.read()
@@ -105,7 +108,7 @@ def test_only_a_dead_process_loses_its_folder(temporary):
     with spilling() as process:
         process.send_signal(signal.SIGSTOP)
         assert scratch.remove_abandoned() == []
-        assert spilled(temporary) == {".parquet", ".tmp"}
+        assert spilled(temporary) == {".arrow", ".tmp"}
     left = list(temporary.iterdir())
     assert scratch.remove_abandoned() == left != []
     assert not list(temporary.iterdir())
@@ -132,7 +135,7 @@ def test_a_process_that_is_up_already_cleans_up_when_it_materializes(temporary, 
 def test_a_forked_process_leaves_its_parents_folder(temporary):
     script = """
 import os, sys
-from feast_encodings.engine import scratch
+from feast_encodings.common import scratch
 home = scratch.home()
 if not os.fork():
     sys.exit(scratch.home() == home)

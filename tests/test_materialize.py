@@ -188,7 +188,7 @@ def test_reads_go_on_after_a_kill(repo):
     fill(repo).materialize(day(3))
     script = """
 import datetime, os, feast
-from feast_encodings.plugin.online_table import FeastTable
+from feast_encodings.plugin.online.online_table import FeastTable
 FeastTable.write = lambda *_: os.kill(os.getpid(), 9)
 feast.FeatureStore(".").materialize_incremental(datetime.datetime(2020, 1, 6))"""
     assert (

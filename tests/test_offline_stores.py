@@ -79,7 +79,7 @@ def labelled(keys, datatype):
 
 @pytest.fixture(autouse=True)
 def small_fetches(monkeypatch):
-    monkeypatch.setattr("feast_encodings.plugin.warehouses.base.ROWS_IN_FETCH", 2)
+    monkeypatch.setattr("feast_encodings.plugin.warehouses.warehouse.ROWS_IN_FETCH", 2)
 
 
 @pytest.fixture
@@ -297,7 +297,7 @@ def test_an_empty_postgres_source(pg):
 def test_postgres_is_streamed(pg, monkeypatch):
     import psycopg
 
-    monkeypatch.setattr("feast_encodings.sources.source.ROWS_IN_BATCH", 2)
+    monkeypatch.setattr("feast_encodings.sources.interface.ROWS_IN_BATCH", 2)
     tables = pg.opened("SELECT 1 / (9 - n) AS at FROM generate_series(1, 9) n").batches(["at"])
     assert len(next(tables)) == 2
     with pytest.raises(psycopg.errors.DivisionByZero):

@@ -18,8 +18,8 @@ from cases import (
     sources,
     strangers,
 )
-from feast_encodings.engine import encoder
-from feast_encodings.engine.membership import RollCall
+from feast_encodings.kernel import shards
+from feast_encodings.plan.membership import RollCall
 from repos import assert_close, assert_identical, short_of_memory
 
 
@@ -84,7 +84,7 @@ def test_a_pinned_view_sees_nothing_past_its_cutoff(rows, others, definition, en
 def test_the_paths_for_large_inputs(scheme, rows, others, shard, data):
     """Small shards split the categories; many readers make the encoder use its grid."""
     definition, readers = data.draw(definitions(scheme)), rows + others
-    with patch.object(encoder, "LABELS_IN_SHARD", shard), applied(rows, definition) as (repo, view):
+    with patch.object(shards, "LABELS_IN_SHARD", shard), applied(rows, definition) as (repo, view):
         repo.materialize(instant(500))
         frame = frame_of(readers)
         actual = repo.offline(frame.loc[frame.index.repeat(300)], view)[299::300]

@@ -9,8 +9,9 @@ import pytest
 from feast import FileSource
 
 from feast_encodings import Count, Expanding, KFold, Mean, Std
-from feast_encodings.engine.tables.duckdb import DuckDB
+from feast_encodings.execute.local import Local
 from feast_encodings.lifecycle.settings import Settings
+from feast_encodings.plugin.workspace import Workspace
 from repos import DAY, HOUR, START, Repo, day
 
 RANDOM, N = np.random.default_rng(0), 6_000
@@ -39,7 +40,7 @@ def test_reads_of_a_pin(repo, case, spills):
     repo.store.apply([pin := view.pin("v1")])
     with (
         patch.object(Settings, "rows_in_memory", return_value=-1) if spills else nullcontext(),
-        patch.object(DuckDB, "shard_count", return_value=2),
+        patch.object(Workspace, "executor", lambda self, engine: Local(memory=10**6)),
     ):
         reads = [repo.offline(ROWS, pin).filter(like="k_") for _ in range(4 if spills else 12)]
     assert len({read.to_numpy().tobytes() for read in reads}) == 1

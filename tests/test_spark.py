@@ -22,7 +22,6 @@ from feast_encodings import (
     Code,
     Count,
     DataError,
-    DefinitionError,
     Expanding,
     Frequency,
     Key,
@@ -41,9 +40,9 @@ from feast_encodings import (
     Target,
     WoE,
 )
-from repos import DAY, Repo, assert_close, day, ours
+from repos import Repo, assert_close, day, ours
 
-pytestmark = pytest.mark.xdist_group("spark")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spark")]
 MINUTE = timedelta(minutes=1)
 SETTINGS = {
     "spark.master": "local-cluster[1,2,1024]",
@@ -133,14 +132,19 @@ CASES = {
         "binary",
         ANYWHERE | COARSE | {"woe": WoE(**WINDOW), "fast": Mean(0, **DECAY)},
     ),
-    "Expanding, unrounded": (Expanding(None), "regression", ANYWHERE | {"fast": Mean(0, **DECAY)}),
+    "Expanding, unrounded": (
+        Expanding(None),
+        "regression",
+        ANYWHERE | COARSE | {"fast": Mean(0, **DECAY), "recent": Count(**WINDOW), "q": Median()},
+    ),
     "KFold": (
         KFold("uid", 3),
         "classes",
         ANYWHERE | COARSE | {"woe": WoE(), "q": Quantile(0.3, 2), "median": Median()},
     ),
     "KFold, many folds": (KFold("id", 13), "trials", {"m": Mean(), "woe": WoE()}),
-    "LeaveOneOut": (LeaveOneOut("id"), "weighted", ANYWHERE),
+    "LeaveOneOut": (LeaveOneOut("id"), "weighted", ANYWHERE | COARSE),
+    "Ordered, by text": (Ordered("id", order_by="uid"), "regression", {"m": Mean()}),
     "Ordered": (Ordered("uid", permutations=2), "matured", ANYWHERE | {"woe": WoE()}),
 }
 
@@ -303,23 +307,6 @@ def test_row_ids_are_checked_and_counted(spark, tmp_path):
         membership(rows.assign(uid=rows.uid[::-1].to_numpy()))
     with pytest.raises(RequestError, match="another form"):
         membership(rows.assign(uid=rows.uid.str.upper()))
-
-
-@pytest.mark.parametrize(
-    ("scheme", "statistic", "message"),
-    [
-        (Expanding(DAY), Median(), "Quantile and Median"),
-        (Expanding(None), Mean("james_stein"), "james_stein"),
-        (Expanding(None), Count(window=DAY), "window="),
-    ],
-)
-def test_what_cannot_scale_is_refused_by_name(spark, tmp_path, scheme, statistic, message):
-    repo = on_spark(tmp_path)
-    view = repo.apply(
-        keys=["a"], target=Target("flag", delay=DAY), scheme=scheme, statistics={"x": statistic}
-    )
-    with pytest.raises(DefinitionError, match=f"'risk'.*{message}.*cannot scale on Spark"):
-        repo.offline(frame_of(READERS), view)
 
 
 def test_an_executors_error_is_raised_as_itself(spark, tmp_path):

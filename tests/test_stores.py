@@ -16,7 +16,7 @@ from feast.repo_config import LEGACY_ONLINE_STORE_CLASS_FOR_TYPE, ONLINE_STORE_C
 from redis import Redis
 
 from feast_encodings import Count, DefinitionError, Mean
-from feast_encodings.plugin.online_stores import Store
+from feast_encodings.plugin.online.online_stores import Store
 from repos import Repo, day, refs
 from servers import feast_serve, on_redis
 from test_materialize import KEY, ordinary

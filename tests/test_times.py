@@ -12,7 +12,7 @@ import pytest
 
 from feast_encodings import Count, DataError, Target
 from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT
-from feast_encodings.engine.timestamps import read_times
+from feast_encodings.labels.timestamps import read_times
 from repos import DAY, HOUR, day
 
 EARLY = datetime(1965, 3, 2)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from feast_encodings import Count, Expanding, KFold, Mean, Target
-from feast_encodings.engine.database import Database
-from feast_encodings.engine.hashing import identities, seeded
+from feast_encodings.common.database import Database
+from feast_encodings.keys.hashing import identities, seeded
 from repos import DAY, HOUR, START, assert_close, day
 
 

@@ -10,24 +10,22 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from feast_encodings.common.arrays import Column, Floats, Ints
+from feast_encodings.common.database import shared_database
+from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions import Expanding, Key, KFold, Mean, Target
 from feast_encodings.definitions.clock import LAST_INSTANT
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Scheme
 from feast_encodings.definitions.statistics.base import Statistic
-from feast_encodings.engine.arrays import Column, Floats, Ints
-from feast_encodings.engine.database import shared_database
-from feast_encodings.engine.final import final_values
-from feast_encodings.engine.frames import as_arrow
-from feast_encodings.engine.history import Final, History
-from feast_encodings.engine.intake import Intake, check_positive, check_row_ids
-from feast_encodings.engine.labels import Labels
-from feast_encodings.engine.membership import RollCall
-from feast_encodings.engine.parallel import in_parallel
-from feast_encodings.engine.rows import TableRows, required_times
-from feast_encodings.engine.targets import weights
-from feast_encodings.engine.vocabulary import vocabularies
 from feast_encodings.errors import DataError, RequestError
+from feast_encodings.keys.objects import as_arrow
+from feast_encodings.labels.intake import Intake, check_positive, check_row_ids
+from feast_encodings.labels.labels import Labels
+from feast_encodings.labels.outcomes import weights
+from feast_encodings.plan.encoder import Encoder
+from feast_encodings.plan.membership import RollCall
+from feast_encodings.plan.rows import TableRows, required_times
 
 _POSITION, _LABEL, _WEIGHT, _NO_TIME = "__row", "__y", "__sample_weight", "__at"
 
@@ -71,18 +69,18 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def fit_transform(self, X: Any, y: Any, sample_weight: Any = None) -> Floats:
-        rows, labels = self._fit(X, y, sample_weight)
-        return self._matrix(self._history(labels).encode(rows, self.encoding_.features))
+        rows, encoder = self._fit(X, y, sample_weight)
+        return self._matrix(encoder.encode(rows, self.encoding_.features))
 
     def transform(self, X: Any) -> Floats:
         check_is_fitted(self)
         scheme, features = self.encoding_.scheme, self.encoding_.features
-        rows, history = self._frame(X, reset=False), self._history(self._labels)
+        rows, encoder = self._frame(X, reset=False), self._encoder
         if isinstance(scheme, Expanding):
-            return self._matrix(history.encode(rows, features))
+            return self._matrix(encoder.encode(rows, features))
         if scheme.row_id in rows.names:
-            return self._matrix(history.encode(rows, features, RollCall(scheme.row_id)))
-        return self._matrix(history.served(rows, features))
+            return self._matrix(encoder.encode(rows, features, RollCall(scheme.row_id)))
+        return self._matrix(encoder.served(rows, features))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         check_is_fitted(self)
@@ -111,12 +109,6 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             "event_timestamp" if isinstance(self.scheme, Expanding) else _NO_TIME
         )
 
-    def _history(self, labels: Labels) -> History:
-        final = Final(LAST_INSTANT, self._values.__getitem__)
-        return History(
-            self.encoding_, labels.kinds, lambda: labels, shared_database(), self._numbered, final
-        )
-
     def _encoding(self, columns: Sequence[str], *, weighted: bool = False) -> Encoding:
         scheme, target = self.scheme or KFold(_POSITION), self.target or Target(_LABEL)
         taken = {*scheme.columns, *target.columns, self._event_time} - {
@@ -130,7 +122,7 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             {"keys": keys, "target": target, "scheme": scheme, "statistics": statistics}
         )
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[TableRows, Labels]:
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> tuple[TableRows, Encoder]:
         if y is None:
             raise DataError("TargetEncoder requires y to be passed, but the target y is None.")
         frame, database = self._frame(X, reset=True), shared_database()
@@ -139,16 +131,19 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         labels = Intake(encoding, self._event_time, table.schema, database).labels(table)
         check_positive(encoding.target, [labels.tally.others])
         check_row_ids(labels, encoding.scheme)
-        numbered = vocabularies(encoding.features, labels, {})
-        tables, self.information_value_ = final_values(
-            encoding, labels, LAST_INSTANT, database, numbered
-        )
-        self._values = {each.columns: each for each in tables}
-        self._numbered = {key: each.table for key, each in numbered.items()}
+        fitted = Encoder.of(encoding, labels, database).fit(LAST_INSTANT)
+        assert fitted.final
+        self.encoding_, self.information_value_ = encoding, dict(fitted.final.information)
         # With positions for ids, `transform` never meets a training row, and so needs no label.
-        self._labels = replace(labels) if self.scheme else Labels.empty(labels.kinds, labels.target)
-        self.encoding_ = encoding
-        return TableRows(table, self._event_time), labels
+        kept = replace(labels) if self.scheme else Labels.empty(labels.kinds, labels.target)
+        self._encoder = replace(
+            Encoder.of(encoding, kept, database, fitted.vocabularies), final=fitted.final
+        )
+        if len(labels) == len(table):  # the rows are the labels, whose keys are coded already
+            table = pa.table(
+                {n: (labels.table if n in labels.kinds else table)[n] for n in table.column_names}
+            )
+        return TableRows(table, self._event_time), fitted
 
     def _source(self, frame: "_Frame", encoding: Encoding, y: Any, sample_weight: Any) -> pa.Table:
         """The columns that the definition reads, and no others."""

@@ -10,16 +10,16 @@ import pandas as pd
 from feast_encodings.analysis.rank import SUSPECT_ABOVE, information_values
 from feast_encodings.analysis.study import Study
 from feast_encodings.analysis.tune import ROWS_SCORED
+from feast_encodings.common.arrays import Floats, Ints, Mask, decoded, to_numpy
 from feast_encodings.definitions import Expanding, Mean
 from feast_encodings.definitions.clock import nanoseconds
-from feast_encodings.engine.arrays import Floats, Ints, Mask, decoded, to_numpy
-from feast_encodings.engine.labels import EVENT, LABEL
-from feast_encodings.engine.placement import placements
-from feast_encodings.engine.rows import TableRows
-from feast_encodings.engine.visibility import OtherFolds
 from feast_encodings.errors import VersionError
+from feast_encodings.kernel.visibility import OtherFolds
+from feast_encodings.labels.labels import EVENT, LABEL
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.views import LiveView
+from feast_encodings.plan.passes import Pass
+from feast_encodings.plan.rows import TableRows
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.reader import Reader
 from feast_encodings.versions.record import Part
@@ -115,7 +115,7 @@ def _must_be_hidden(study: Study, row: int) -> Mask:
     if isinstance(scheme, Expanding):
         hidden = labels.times >= labels.table[EVENT][row].as_py()
     else:
-        for seen, places in placements(labels, scheme, study.database):
+        for seen, places in (p.placed(labels, study.database) for p in Pass.all_of(scheme)):
             hidden &= (
                 places == places[row] if isinstance(seen, OtherFolds) else places >= places[row]
             )

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from feast_encodings.common.arrays import Floats, Ints, to_numpy
 from feast_encodings.definitions.features import Part as TermPart
 from feast_encodings.definitions.features import terms_of
-from feast_encodings.engine.arrays import Floats, Ints, to_numpy
-from feast_encodings.engine.categories import Categories
-from feast_encodings.engine.final import ValueTable, count_name
-from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.matching import ABSENT, Wanted
-from feast_encodings.engine.rows import TableRows
-from feast_encodings.engine.targets import label_values, weights
 from feast_encodings.errors import DriftError, RequestError
+from feast_encodings.keys.categories import Categories
+from feast_encodings.keys.kinds import Kind
+from feast_encodings.keys.matching import ABSENT, Wanted
+from feast_encodings.labels.outcomes import label_values, weights
+from feast_encodings.plan.final import ValueTable, count_name
+from feast_encodings.plan.rows import TableRows
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.manifest import Version
 from feast_encodings.versions.record import Part

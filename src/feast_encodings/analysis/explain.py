@@ -7,21 +7,20 @@ from typing import Any
 
 import pandas as pd
 
+from feast_encodings.common.arrays import Floats
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.definitions.evidence import Evidence, Horizon
 from feast_encodings.definitions.features import Feature, Term, terms_of
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.definitions.statistics.base import Blend, Statistic
-from feast_encodings.engine.arrays import Floats
-from feast_encodings.engine.assembly import assemble, compose
-from feast_encodings.engine.categories import spelled
-from feast_encodings.engine.final import value_tables
-from feast_encodings.engine.matching import Wanted
-from feast_encodings.engine.vocabulary import vocabularies
 from feast_encodings.errors import RequestError, VersionError
+from feast_encodings.keys.categories import spelled
+from feast_encodings.keys.matching import Wanted
 from feast_encodings.lifecycle.recipe import cutoff_at
 from feast_encodings.lifecycle.training import Training
 from feast_encodings.lifecycle.views import LiveView, PinnedView
+from feast_encodings.plan.assembly import assemble, compose
+from feast_encodings.plan.encoder import Encoder
 from feast_encodings.versions.record import Part
 
 _QUANTITIES = ("count", "sum", "raw_mean", "labels", "prior", "shrinkage", "applies")
@@ -94,11 +93,9 @@ def explain(
     terms = terms_of(features)
     for feature in features:
         terms.setdefault(feature.key.columns, []).extend(_probes(feature))
-    numbered = vocabularies(features, labels, training.vocabularies)
+    encoder = Encoder.of(encoding, labels, view.settings.database(), training.vocabularies)
     found: dict[str, Floats] = {}
-    for table in value_tables(
-        terms, labels, nanoseconds(cutoff), view.settings.database(), numbered
-    ):
+    for table in encoder.terms_at(terms, nanoseconds(cutoff)):
         found |= table.look_up(wanted, list(table.fallbacks))
     values = assemble(features, found, training.kinds, lambda columns: spelled(columns, wanted))
     numbers = {name: float(column[0]) for name, column in (found | values).items()}

@@ -28,7 +28,7 @@ def information_values(study: Study) -> dict[str, float]:
     """By key; empty unless the target is binary."""
     if not study.is_binary:
         return {}
-    found = study.with_({"woe": WoE()}).final()[1]
+    found = study.with_({"woe": WoE()}).final().information
     return {name.removesuffix("_woe"): value for name, value in found.items()}
 
 

@@ -15,13 +15,13 @@ from feast_encodings.analysis.audit import audit
 from feast_encodings.analysis.rank import rank
 from feast_encodings.analysis.study import Study
 from feast_encodings.analysis.tune import KeyTuning, tune
+from feast_encodings.common.arrays import to_numpy
 from feast_encodings.definitions import Expanding, Key, Mean, WoE
 from feast_encodings.definitions.statistics.base import Statistic
-from feast_encodings.engine.arrays import to_numpy
-from feast_encodings.engine.final import count_name
-from feast_encodings.engine.rows import TableRows
 from feast_encodings.errors import RequestError
 from feast_encodings.lifecycle.views import LiveView
+from feast_encodings.plan.final import count_name
+from feast_encodings.plan.rows import TableRows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -84,7 +84,7 @@ def _mean_of(study: Study, key: Key) -> Mean:
 def _table(study: Study, key: Key, **statistics: Statistic) -> tuple[Any, dict[str, Any]]:
     """The key's categories, and their counts and statistics, without any parent."""
     alone = study.with_(statistics, Key(key.columns, name="k"))
-    table = alone.final()[0][key.columns].table
+    table = alone.final().table(key.columns).table
     columns = {f.name.split("_")[1]: f.name for f in alone.encoding.features if not f.variant}
     columns["n"] = count_name(key.columns)
     return table.select(key.columns), {name: to_numpy(table[c]) for name, c in columns.items()}

@@ -7,21 +7,20 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from feast_encodings.common.arrays import Floats, Ints, to_numpy
+from feast_encodings.common.database import Database
 from feast_encodings.definitions.clock import LAST_INSTANT
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.keys import Key
 from feast_encodings.definitions.schemes import Expanding, KFold, Scheme
 from feast_encodings.definitions.statistics.base import Statistic
 from feast_encodings.definitions.statistics.code import Code
-from feast_encodings.engine.arrays import Floats, Ints, to_numpy
-from feast_encodings.engine.database import Database
-from feast_encodings.engine.final import ValueTable, final_values
-from feast_encodings.engine.history import Final, History
-from feast_encodings.engine.labels import EVENT, LABEL, WEIGHT, Labels
-from feast_encodings.engine.rows import TableRows
-from feast_encodings.engine.vocabulary import vocabularies
 from feast_encodings.errors import RequestError
+from feast_encodings.labels.labels import EVENT, LABEL, WEIGHT, Labels
 from feast_encodings.lifecycle.views import LiveView
+from feast_encodings.plan.encoder import Encoder
+from feast_encodings.plan.final import Final
+from feast_encodings.plan.rows import TableRows
 
 
 @dataclass(frozen=True)
@@ -84,18 +83,13 @@ class Study:
     def encoded(self, rows: TableRows) -> dict[str, Floats]:
         """As in training. Codes use no label, and are left out."""
         features = [f for f in self.encoding.features if not isinstance(f.statistic, Code)]
-        history = History(self.encoding, self.labels.kinds, lambda: self.labels, self.database)
-        return history.encode(rows, features)
+        return Encoder.of(self.encoding, self.labels, self.database).encode(rows, features)
 
-    def final(
-        self, cutoff: int = LAST_INSTANT, earlier: Mapping[tuple[str, ...], pa.Table] | None = None
-    ) -> tuple[dict[tuple[str, ...], ValueTable], dict[str, float]]:
-        """A version's tables by their columns, and its information values."""
-        numbered = vocabularies(self.encoding.features, self.labels, earlier or {})
-        tables, information = final_values(
-            self.encoding, self.labels, cutoff, self.database, numbered
-        )
-        return {table.columns: table for table in tables}, information
+    def final(self) -> Final:
+        """What a version of all the labels would hold."""
+        final = Encoder.of(self.encoding, self.labels, self.database).fit(LAST_INSTANT).final
+        assert final
+        return final
 
     def served(
         self,
@@ -104,11 +98,8 @@ class Study:
         earlier: Mapping[tuple[str, ...], pa.Table] | None = None,
     ) -> dict[str, Floats]:
         """As online, by a version built now."""
-        final = Final(cutoff, self.final(cutoff, earlier)[0].__getitem__)
-        history = History(
-            self.encoding, self.labels.kinds, lambda: self.labels, self.database, final=final
-        )
-        return history.served(rows, self.encoding.features)
+        fitted = Encoder.of(self.encoding, self.labels, self.database, earlier).fit(cutoff)
+        return fitted.served(rows, self.encoding.features)
 
     @cached_property
     def weights(self) -> Floats:

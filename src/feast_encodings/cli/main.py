@@ -5,7 +5,13 @@ from typing import Any
 
 import click
 
-from feast_encodings.cli import analysis, init, training_set, upkeep, versions
+from feast_encodings.cli import (
+    analysis_commands,
+    init,
+    training_set,
+    upkeep_commands,
+    versions_commands,
+)
 from feast_encodings.cli.repo import Repo
 from feast_encodings.errors import DriftError, EncodingError
 
@@ -28,9 +34,9 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[
         init.init,
-        *versions.COMMANDS,
-        *upkeep.COMMANDS,
-        *analysis.COMMANDS,
+        *versions_commands.COMMANDS,
+        *upkeep_commands.COMMANDS,
+        *analysis_commands.COMMANDS,
         training_set.training_set,
     ],
 )

@@ -22,7 +22,7 @@ from feast_encodings.definitions.measures import (
 
 @dataclass(frozen=True)
 class Horizon:
-    """How far back labels count, measured from the reader's cutoff."""
+    """How far back labels count, measured from the row's cutoff."""
 
     half_life: timedelta | None = None
     window: timedelta | None = None
@@ -32,7 +32,7 @@ ALL_HISTORY = Horizon()
 
 
 class Level(Enum):
-    CATEGORY = auto()  # the labels of the reader's category
+    CATEGORY = auto()  # the labels of the row's category
     OVERALL = auto()  # the labels of every category
     MEANS = auto()  # one mean for each category
 
@@ -55,7 +55,7 @@ class Query(Protocol):
 
 @dataclass(frozen=True)
 class Evidence:
-    """The visible labels of the reader's category. With `label_class`, 1 for it and else 0."""
+    """The visible labels of the row's category. With `label_class`, 1 for it and else 0."""
 
     query: Query
     scope: Scope
@@ -91,12 +91,12 @@ class Evidence:
 
     @property
     def weight(self) -> str:
-        """n"""
+        """The visible labels' weight, n: their number, if each weighs 1."""
         return f"coalesce({self.state(WEIGHT, decayed=True)}, 0)"
 
     @property
     def total(self) -> str:
-        """s"""
+        """The sum of each visible label times its weight, s."""
         return f"coalesce({self.state(TOTAL, decayed=True)}, 0)"
 
     @property
@@ -128,7 +128,7 @@ class Evidence:
 
 
 def ratio(numerator: str, denominator: str) -> str:
-    """Null for a zero denominator, where engines would disagree."""
+    """Null for a zero denominator."""
     return f"(({numerator}) / nullif({denominator}, 0))"
 
 

@@ -19,6 +19,7 @@ class Measure:
     `of_labels` reads `{label}`, `weight`, and `{total}`, their product. `of_cells` merges groups of
     labels: `{cell}` is a group's own result, and `{0}`, `{1}`... are its results for `inputs`.
     Without `of_cells`, the engine does not group labels first. `shortcut` speeds up leave-one-out.
+    A measure that is a plain sum is several times faster if it names its `summand`.
     """
 
     of_labels: str
@@ -26,6 +27,7 @@ class Measure:
     inputs: tuple["Measure", ...] = ()
     #: Not in the repr, which names stored summaries.
     shortcut: Shortcut | None = field(default=None, repr=False)
+    summand: str | None = field(default=None, repr=False)
 
     def of_class(self, index: int | None) -> "Measure":
         """With the label filled in: as it is, or whether it is the class with this index."""
@@ -40,6 +42,7 @@ class Measure:
             self.of_cells,
             tuple(measure.of_class(index) for measure in self.inputs),
             self.shortcut and Shortcut(filled(self.shortcut.of_all), filled(self.shortcut.of_rest)),
+            self.summand and filled(self.summand),
         )
 
 
@@ -57,9 +60,10 @@ ROWS = Measure(
     "count(weight){over}",
     "sum({cell}){over}",
     shortcut=Shortcut("count(weight)", "{all} - CAST(weight IS NOT NULL AS INTEGER)"),
+    summand="CAST(weight IS NOT NULL AS TINYINT)",
 )
-WEIGHT = Measure("sum(weight){over}", "sum({cell}){over}")
-TOTAL = Measure("sum({total}){over}", "sum({cell}){over}")
+WEIGHT = Measure("sum(weight){over}", "sum({cell}){over}", summand="weight")
+TOTAL = Measure("sum({total}){over}", "sum({cell}){over}", summand="{total}")
 SCATTER = Measure(
     _scatter("weight", "{total}", "{label}"),
     "sum({cell}){over} + " + _scatter("{0}", "{1}", "{1} / {0}"),

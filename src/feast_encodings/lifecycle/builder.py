@@ -1,36 +1,33 @@
 """Building a version's tables. It exists once the archive commits the draft of its manifest."""
 
 import random
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
 
 import pyarrow as pa
 
+from feast_encodings.common.log import logged
+from feast_encodings.common.parallel import in_parallel, together
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine import hashing
-from feast_encodings.engine.final import final_values
-from feast_encodings.engine.intake import check_positive, duplicate_ids
-from feast_encodings.engine.labels import Labels
-from feast_encodings.engine.parallel import in_parallel, together
-from feast_encodings.engine.tables.backend import Backend
-from feast_encodings.engine.tables.final import CATEGORIES_IN_FILE, FinalTables, Subject
-from feast_encodings.engine.tables.layout import Feed, Layout
-from feast_encodings.engine.tables.summary import SummaryQuery
-from feast_encodings.engine.tokens import TOKEN, values_of
-from feast_encodings.engine.vocabulary import check_overflow, numbered_keys, vocabularies
 from feast_encodings.errors import VersionError
+from feast_encodings.execute.executor import Executor
+from feast_encodings.keys import hashing
+from feast_encodings.labels.feeds import Feed
+from feast_encodings.labels.intake import check_positive
+from feast_encodings.labels.labels import Labels
 from feast_encodings.lifecycle.progress import Progress
 from feast_encodings.lifecycle.recipe import Recipe
 from feast_encodings.lifecycle.snapshot import Snapshot
-from feast_encodings.sources import source
-from feast_encodings.sources.source import Piece
+from feast_encodings.plan.encoder import Encoder
+from feast_encodings.plan.large_fit import Stored, Subject
+from feast_encodings.sources import interface as source
+from feast_encodings.sources.interface import Piece
 from feast_encodings.versions.archive import Archive, stored_values
 from feast_encodings.versions.manifest import (
     AFTER_CUTOFF,
@@ -41,9 +38,9 @@ from feast_encodings.versions.manifest import (
     StoredTable,
     Version,
 )
-from feast_encodings.versions.tables import Tables
 
-Fields = dict[str, Any]
+#: Files of labels, each with the time from which its labels are wanted.
+Chosen = Iterable[tuple[StoredLabels, int]]
 _TABLES_SAMPLED = 8
 
 
@@ -61,90 +58,58 @@ class Builder:
         """For a source of one batch, where summaries would save nothing."""
         self.progress("Reading labels", 0, None)
         snapshot, encoding = Snapshot(self.recipe.intake, self.archive.tables), self.recipe.encoding
-        labels = snapshot.labels(pa.concat_tables(piece.batches(self.recipe.intake.columns)))
+        with logged("Read the labels") as step:
+            labels = snapshot.labels(pa.concat_tables(piece.batches(self.recipe.intake.columns)))
+            step.rows = len(labels)
         check_positive(encoding.target, [labels.tally.others])
         self.progress(f"Computing statistics of {len(labels):,} labels", 0, None)
-        numbered = vocabularies(encoding.features, labels, self._vocabularies)
+        cutoff, put = nanoseconds(self.cutoff), self.archive.tables.put
 
-        def compute() -> Fields:
-            tables, information = final_values(
-                encoding, labels, nanoseconds(self.cutoff), self.recipe.database, numbered
+        def compute() -> Stored[StoredTable]:
+            fitted = Encoder.of(encoding, labels, self.recipe.database, self._vocabularies).fit(
+                cutoff
             )
-            return {
-                "values": in_parallel(self.archive.put_values, tables),
-                "information_value": information,
-            }
+            final = fitted.final
+            assert final
+            files = in_parallel(lambda key: [put(final.table(key).table)], final.files)
+            values = dict(zip(final.files, files, strict=True))
+            return Stored(
+                values,
+                dict(final.fallbacks),
+                dict(final.information),
+                {},
+                dict(fitted.vocabularies),
+            )
 
-        fields, stored = together(
+        stored, piece_stored = together(
             compute, lambda: snapshot.of_labels(piece, labels, self._earlier(piece))
         )
-        used = int((labels.times < nanoseconds(self.cutoff)).sum())
-        return self._draft(
-            [stored], used, {key: each.table for key, each in numbered.items()}, fields
-        )
+        return self._draft([piece_stored], int((labels.times < cutoff).sum()), stored)
 
-    def in_tables(self, backend: Backend) -> Version:
-        pieces = self._store_labels(backend)
+    def in_parts(self, executor: Executor) -> Version:
+        pieces, cutoff = self._store_labels(executor), nanoseconds(self.cutoff)
         tables = [table for piece in pieces for table in piece.tables]
-        self._check_ids(backend, tables)
-        encoding, cutoff = self.recipe.encoding, nanoseconds(self.cutoff)
-        final = FinalTables(encoding, self.recipe.intake.kinds, cutoff, backend)
-        loaded: dict[object, str] = {}
-
-        def load(chosen: Iterable[tuple[StoredLabels, int]]) -> str:
-            """A table of the labels in these files, each from a time on."""
-            wanted = tuple((table, since) for table, since in chosen if table.times[1] >= since)
-            if wanted not in loaded:
-                loaded[wanted] = final.layout.load(
-                    backend, [partial(_since, self._feed(table), since) for table, since in wanted]
-                )
-            return loaded[wanted]
-
-        summaries, visible = {}, [table for table in tables if table.times[0] < cutoff]
-        unsummarized = self._unsummarized(visible)
-        for done, (subject, query) in enumerate(final.queries.items()):
-            self.progress("Computing statistics", done, len(final.queries))
-            name = _summary_name(subject, query)
-            earlier, chosen = self._to_summarize(name, query, visible, unsummarized)
-            if earlier:
-                schema = self.archive.tables.schema(earlier[0])
-                query = replace(
-                    query,
-                    earlier=backend.load(
-                        [partial(_one, self.archive.tables, t) for t in earlier], schema
-                    ),
-                )
-            table = final.summarize(subject, query, load(chosen))
-            if query.carries_over:
-                summaries[name] = self._store_summary(backend, table)
-
-        values, numbered = [], {}
-        information: dict[str, float] = {}
-        for done, key in enumerate(final.layout.keys):
-            self.progress("Writing values", done, len(final.layout.keys))
-            numbers = None
-            if key in numbered_keys(encoding.features):
-                everything = load((table, FIRST_INSTANT) for table in tables)
-                numbered[key], numbers = final.layout.vocabulary(
-                    backend, everything, key, self._vocabularies.get(key)
-                )
-                check_overflow(encoding.features, key, numbered[key].num_rows)
-            finished = final.finish(key, numbers, self.archive.tables.put)
-            values.append(stored_values(key, finished.fallbacks, finished.files))
-            information |= finished.information
-        straddling = [table for table in tables if table.times[0] < cutoff <= table.times[1]]
-        used = sum(table.rows for table in tables if table.times[1] < cutoff)
+        recipe, whole = self.recipe, [(table, FIRST_INSTANT) for table in tables]
+        encoder = Encoder.of(
+            recipe.encoding,
+            Labels.empty(recipe.intake.kinds, recipe.encoding.target),
+            recipe.database,
+            self._vocabularies,
+        )
+        fit, scheme = encoder.large_fit(cutoff, executor), recipe.encoding.scheme
+        if not isinstance(scheme, Expanding) and _may_share_ids(tables):
+            fit.check_ids(scheme, self._feeds(whole), sum(table.rows for table in tables))
+        self.progress("Computing statistics", 0, None)
+        visible = [table for table in tables if table.times[0] < cutoff]
+        earlier, lacking = self._to_summarize(fit.subjects, visible)
+        new = [(feed, names) for chosen, names in lacking for feed in self._feeds(chosen)]
+        stored = fit.run(new, earlier, lambda: self._feeds(whole), self.archive.tables.put)
+        straddling = self._feeds((t, FIRST_INSTANT) for t in visible if t.times[1] >= cutoff)
+        used = sum(table.rows for table in visible if table.times[1] < cutoff)
         used += sum(
-            backend.run(
-                [partial(_count_before, self._feed(t), cutoff) for t in straddling], heavy=True
-            )
+            executor.run([partial(_count_before, f, cutoff) for f in straddling], heavy=False)
         )
-        return self._draft(
-            pieces,
-            used,
-            numbered,
-            {"values": values, "summaries": summaries, "information_value": information},
-        )
+        return self._draft(pieces, used, stored)
 
     @cached_property
     def _newest(self) -> Version | None:
@@ -183,10 +148,10 @@ class Builder:
     def _earlier(self, piece: Piece) -> list[StoredPiece]:
         return self._base_pieces.get(piece.name, [])
 
-    def _feed(self, table: StoredLabels) -> Feed:
-        return self.archive.feed(table, self.recipe.intake.kinds, self.recipe.encoding.target)
+    def _feeds(self, chosen: Chosen) -> list[Feed]:
+        return self.archive.feeds(chosen, self.recipe.intake.kinds, self.recipe.encoding.target)
 
-    def _store_labels(self, backend: Backend) -> list[StoredPiece]:
+    def _store_labels(self, executor: Executor) -> list[StoredPiece]:
         snapshot, pieces = Snapshot(self.recipe.intake, self.archive.tables), self.recipe.pieces
         stored = {piece.name: self._earlier(piece) for piece in pieces}
         changed = [
@@ -198,30 +163,14 @@ class Builder:
         heavy = any(
             piece.rows is None or piece.rows > source.ROWS_IN_BATCH // 4 for piece in changed
         )
-        read = backend.run(
-            [partial(snapshot.of_piece, p, stored[p.name]) for p in changed], heavy=heavy
-        )
+        with logged("Read and stored labels") as step:
+            tasks = [partial(snapshot.of_piece, piece, stored[piece.name]) for piece in changed]
+            read = executor.run(tasks, heavy=heavy)
+            step.rows = sum(piece.read for each in read for piece in each)
         stored |= {piece.name: each for piece, each in zip(changed, read, strict=True)}
         found = [each for piece in pieces for each in stored[piece.name]]
         check_positive(self.recipe.encoding.target, [piece.others for piece in found])
         return found
-
-    def _check_ids(self, backend: Backend, tables: list[StoredLabels]) -> None:
-        """Each file's ids are unique. Unless their ranges are apart, they must be compared."""
-        scheme, ranges = self.recipe.encoding.scheme, [table.ids for table in tables if table.ids]
-        apart = len(ranges) == len(tables) and all(a[1] < b[0] for a, b in pairwise(sorted(ranges)))
-        if isinstance(scheme, Expanding) or apart or len(tables) < 2:
-            return
-        kinds = {scheme.row_id: self.recipe.intake.kinds[scheme.row_id]}
-        ids = Layout([(scheme.row_id,)], kinds, self.recipe.encoding.target).load(
-            backend, list(map(self._feed, tables))
-        )
-        count, example = backend.collect(
-            f"SELECT count(*), min(k0) FROM (SELECT k0 FROM {ids} GROUP BY k0 HAVING count(*) > 1)"
-        ).columns
-        if count[0].as_py():
-            raise duplicate_ids(scheme, count[0].as_py(), values_of(example, kinds)[0][0].as_py())
-        backend.drop(ids)
 
     def _unsummarized(self, tables: list[StoredLabels]) -> list[tuple[StoredLabels, int]] | None:
         """The labels that the base's summaries lack, each file from a time on. None if they count
@@ -237,36 +186,27 @@ class Builder:
         return None if counted.total() else found
 
     def _to_summarize(
-        self,
-        name: str,
-        query: SummaryQuery,
-        tables: list[StoredLabels],
-        unsummarized: list[tuple[StoredLabels, int]] | None,
-    ) -> tuple[Sequence[StoredTable], list[tuple[StoredLabels, int]]]:
-        """An earlier summary that still holds, and the labels that it lacks."""
-        base, window = self._base, query.scope.horizon.window
-        earlier = base.summaries.get(name, ()) if base else ()
-        if earlier and unsummarized is not None and all(map(self.archive.tables.has, earlier)):
-            return earlier, unsummarized
-        since = nanoseconds(self.cutoff - window) if window else FIRST_INSTANT
-        return (), [(table, since) for table in tables]
+        self, subjects: Mapping[str, Subject], tables: list[StoredLabels]
+    ) -> tuple[dict[str, list[Callable[[], pa.Table]]], list[tuple[Chosen, list[str]]]]:
+        """The earlier summaries that still hold; and labels, with the summaries that lack them."""
+        unsummarized, stored = self._unsummarized(tables), self.archive.tables
+        earlier: dict[str, list[Callable[[], pa.Table]]] = {}
+        by_start = defaultdict(list)
+        for name, (_, state) in subjects.items():
+            files = self._base.summaries.get(name, ()) if self._base else ()
+            if files and unsummarized is not None and all(map(stored.has, files)):
+                earlier[name] = [partial(stored.get, file) for file in files]
+            else:
+                window = state.scope.horizon.window
+                start = nanoseconds(self.cutoff - window) if window else FIRST_INSTANT
+                by_start[start].append(name)
+        lacking: list[tuple[Chosen, list[str]]] = []
+        if earlier and unsummarized:
+            lacking.append((unsummarized, list(earlier)))
+        lacking += [([(t, since) for t in tables], names) for since, names in by_start.items()]
+        return earlier, lacking
 
-    def _store_summary(self, backend: Backend, table: str) -> list[StoredTable]:
-        parts = (
-            backend.collect(f"SELECT count(*) FROM {table}")[0][0].as_py() // CATEGORIES_IN_FILE + 1
-        )
-        parted = f"(SELECT *, abs(hash(code) % {parts}) AS part FROM {table})"
-        return list(
-            backend.each_part(parted, parts, partial(_put_summary, self.archive.tables)).values()
-        )
-
-    def _draft(
-        self,
-        pieces: list[StoredPiece],
-        used: int,
-        numbered: dict[Columns, pa.Table],
-        fields: Fields,
-    ) -> Version:
+    def _draft(self, pieces: list[StoredPiece], used: int, stored: Stored[StoredTable]) -> Version:
         encoding, read = self.recipe.encoding, sum(piece.read for piece in pieces)
         skipped: Counter[str] = Counter()
         for piece in (piece for piece in pieces if piece.skipped):
@@ -285,32 +225,23 @@ class Builder:
             rows=RowCounts(read=read, used=used, skipped=skipped),
             kinds=self.recipe.intake.kinds,
             hash_algorithm=hashing.ALGORITHM,
-            vocabularies=tuple(
-                map(self.archive.put_vocabulary, (self._vocabularies | numbered).values())
+            values=tuple(
+                stored_values(k, stored.fallbacks[k], f) for k, f in stored.values.items()
             ),
+            vocabularies=tuple(map(self.archive.put_vocabulary, stored.vocabularies.values())),
+            summaries={name: tuple(files) for name, files in stored.summaries.items()},
+            information_value=stored.information,
             **self.archive.pages.fields(pieces, self._base if self._base_pieces else None),
-            **fields,
         ).identified(pieces)
         return draft.model_copy(update={"fingerprint": draft.inputs})
 
 
-def _summary_name(subject: Subject, query: SummaryQuery) -> str:
-    return f"{','.join(subject[0] or ())}:{query.signature}"
-
-
-def _since(feed: Feed, time: int) -> Iterable[Labels]:
-    return (labels.since(time) for labels in feed())
+def _may_share_ids(tables: list[StoredLabels]) -> bool:
+    """Each file's ids are unique, so only files whose ranges of ids overlap can share one."""
+    ranges = sorted(table.ids for table in tables if table.ids)
+    apart = len(ranges) == len(tables) and all(a[1] < b[0] for a, b in pairwise(ranges))
+    return len(tables) > 1 and not apart
 
 
 def _count_before(feed: Feed, cutoff: int) -> int:
     return sum(int((labels.times < cutoff).sum()) for labels in feed())
-
-
-def _one(tables: Tables, stored: StoredTable) -> list[pa.Table]:
-    return [tables.get(stored)]
-
-
-def _put_summary(tables: Tables, rows: pa.Table) -> StoredTable:
-    rows = rows.drop_columns("part")
-    code = rows["code"].cast(pa.int32() if pa.types.is_integer(rows["code"].type) else TOKEN)
-    return tables.put(rows.set_column(0, "code", code))

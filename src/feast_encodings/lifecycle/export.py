@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from feast_encodings.common.arrays import is_text, to_numpy
 from feast_encodings.definitions.keys import Key
-from feast_encodings.engine.arrays import is_text, to_numpy
-from feast_encodings.engine.assembly import assemble
-from feast_encodings.engine.tokens import crossed, stored_tokens
 from feast_encodings.errors import RequestError
+from feast_encodings.keys.tokens import crossed, stored_tokens
+from feast_encodings.plan.assembly import assemble
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.manifest import Version
 

@@ -46,7 +46,8 @@ class Publisher:
 
     def online(self) -> Pointer | None:
         # A first promotion finds no pointer, and should not wait for one.
-        waits = READER_WAITS if self.ledger.head().live else (0, 0)
+        live = self.ledger.head().live
+        waits = READER_WAITS if live and live.previous else (0, 0)
         return fetch.run(self.table, fetch.pointer_of(self.view, waits))
 
     def check_online(self) -> Pointer | None:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable
 
-from feast_encodings.engine.labels import Labels
+from feast_encodings.labels.labels import Labels
 
 
 class RecentLabels:

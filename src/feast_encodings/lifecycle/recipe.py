@@ -8,18 +8,19 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 
+from feast_encodings.common.database import Database
+from feast_encodings.common.log import logged
+from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions.clock import FIRST_INSTANT, as_utc, instant, nanoseconds
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding, Scheme
-from feast_encodings.engine.database import Database
-from feast_encodings.engine.intake import Intake, check_positive, check_row_ids
-from feast_encodings.engine.labels import Labels
-from feast_encodings.engine.parallel import in_parallel
-from feast_encodings.engine.tables.layout import Feed
-from feast_encodings.engine.volatility import is_volatile
 from feast_encodings.errors import RequestError
-from feast_encodings.sources import source
-from feast_encodings.sources.source import Piece, Source, digest
+from feast_encodings.labels.feeds import Feed, bundled
+from feast_encodings.labels.intake import Intake, check_positive, check_row_ids
+from feast_encodings.labels.labels import Labels
+from feast_encodings.labels.volatility import is_volatile
+from feast_encodings.sources import interface as source
+from feast_encodings.sources.interface import Piece, Source, digest
 from feast_encodings.versions.manifest import Version
 
 #: Raise it when the same files come to give other labels, so that stored ones are not reused.
@@ -70,7 +71,7 @@ class Recipe:
 
     @property
     def feeds(self) -> list[Feed]:
-        return [partial(_labels, self.intake, piece) for piece in self.pieces]
+        return bundled((partial(_labels, self.intake, p), p.rows) for p in self.pieces)
 
     def check(self) -> None:
         """Raise now what a build would raise later, as far as it can be known cheaply."""
@@ -84,6 +85,12 @@ class Recipe:
 
     def read(self, most: int) -> Labels | None:
         """All the labels, or None if the source has more than `most` rows."""
+        with logged("Read the labels") as step:
+            labels = self._read(most)
+            step.rows = len(labels or ())
+        return labels
+
+    def _read(self, most: int) -> Labels | None:
         columns, batches = self.intake.columns, []
         if self.rows is None:
             for rows in (rows for piece in self.pieces for rows in piece.batches(columns)):
@@ -95,7 +102,9 @@ class Recipe:
         else:
             batches = [
                 labels
-                for each in in_parallel(lambda feed: list(feed()), self.feeds)
+                for each in in_parallel(
+                    lambda piece: list(_labels(self.intake, piece)), self.pieces
+                )
                 for labels in each
             ]
         check_positive(self.encoding.target, [labels.tally.others for labels in batches])

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field, field_validator
 
+from feast_encodings.common import machine
+from feast_encodings.common.database import Database, shared_database
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.model import Model, Name
-from feast_encodings.engine import machine
-from feast_encodings.engine.database import Database, shared_database
 from feast_encodings.versions.folder import Folder
 
 Engine = Literal["duckdb", "spark"]

@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from feast_encodings.common.arrays import Mask, to_numpy
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine.arrays import Mask, to_numpy
-from feast_encodings.engine.intake import Intake, check_row_ids
-from feast_encodings.engine.labels import LABEL, Labels
-from feast_encodings.sources.source import Piece
+from feast_encodings.labels.intake import Intake, check_row_ids
+from feast_encodings.labels.labels import LABEL, Labels
+from feast_encodings.sources.interface import Piece
 from feast_encodings.versions.manifest import StoredLabels, StoredPiece
 from feast_encodings.versions.tables import Tables, checksum, parquet
 

@@ -1,29 +1,29 @@
-"""The labels that answer a historical retrieval, for either engine."""
+"""Where a retrieval gets a view's labels: from its source, or from a version."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 import pyarrow as pa
 
-from feast_encodings.definitions.clock import nanoseconds
+from feast_encodings.common.arrays import Floats
+from feast_encodings.common.database import Database
+from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.features import Feature
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine.arrays import Floats
-from feast_encodings.engine.database import Database
-from feast_encodings.engine.history import Final, History
-from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.labels import Labels
-from feast_encodings.engine.membership import RollCall
-from feast_encodings.engine.rows import Rows
-from feast_encodings.engine.tables.backend import Backend
-from feast_encodings.engine.tables.history import Request, StoredTerms, TableHistory
-from feast_encodings.engine.tables.layout import Feed
-from feast_encodings.engine.vocabulary import numbered_keys
+from feast_encodings.execute.executor import Executor
+from feast_encodings.keys.kinds import Kind
+from feast_encodings.labels.feeds import Feed
+from feast_encodings.labels.labels import Labels
 from feast_encodings.lifecycle.recent import RecentLabels
 from feast_encodings.lifecycle.recipe import Recipe
+from feast_encodings.plan.encoder import Encoder
+from feast_encodings.plan.large_request import LargeRequest
+from feast_encodings.plan.membership import RollCall
+from feast_encodings.plan.rows import Rows
+from feast_encodings.plan.vocabulary import numbered_keys
 from feast_encodings.serving.reader import lacking_feature
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.manifest import Version
@@ -68,8 +68,8 @@ class Training:
         def read(most: int) -> Labels | None:
             return archive.labels(version) if version.label_count <= most else None
 
-        target = version.definition.target
-        feeds = [archive.feed(t, version.kinds, target) for t in archive.label_tables(version)]
+        tables = ((table, FIRST_INSTANT) for table in archive.label_tables(version))
+        feeds = archive.feeds(tables, version.kinds, version.definition.target)
         return cls(
             version.definition,
             version.kinds,
@@ -114,49 +114,28 @@ class Training:
                 raise _TooLarge
             return found
 
-        final = None
-        if version := self.version:
-            stored = {values.columns: values for values in version.values}
-            final = Final(nanoseconds(version.cutoff), lambda key: self.archive.values(stored[key]))
-        keeps = bool(self.fingerprint)
-        history = History(
-            self.encoding,
-            self.kinds,
-            labels,
-            database,
-            self.vocabularies,
-            final,
-            self.frozen,
-            keeps,
+        encoder = replace(
+            self._encoder(database), load_labels=labels, keeps_state=bool(self.fingerprint)
         )
         try:
-            values = history.encode(rows, self.features(names), self.roll_call)
+            values = encoder.encode(rows, self.features(names), self.roll_call)
         except _TooLarge:
             return None
-        if keeps:
+        if self.fingerprint:
             recent.put(view, identity, labels())
         return values
 
-    def in_tables(self, names: Sequence[str], backend: Backend) -> TableHistory:
-        request = Request(self.encoding, self.kinds, self.features(names))
-        if self.version is None:
-            return TableHistory(request, self.feeds, backend, self.vocabularies)
-        final = {
-            values.columns: StoredTerms(
-                [partial(self.archive.tables.get, file) for file in values.files], values.fallbacks
-            )
-            for values in self.version.values
-        }
-        return TableHistory(
-            request,
-            self.feeds,
-            backend,
-            self.vocabularies,
-            nanoseconds(self.version.cutoff),
-            final,
-            self.frozen,
-            self.roll_call,
-        )
+    def in_parts(
+        self, names: Sequence[str], executor: Executor, database: Database
+    ) -> LargeRequest:
+        features = self.features(names)
+        return self._encoder(database).large_request(features, self.feeds, executor, self.roll_call)
+
+    def _encoder(self, database: Database) -> Encoder:
+        nothing = Labels.empty(self.kinds, self.encoding.target)
+        encoder = Encoder.of(self.encoding, nothing, database, self.vocabularies)
+        final = self.archive.final(self.version) if self.version else None
+        return replace(encoder, final=final, frozen=self.frozen)
 
 
 class _TooLarge(Exception):

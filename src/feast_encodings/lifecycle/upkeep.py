@@ -5,8 +5,8 @@ from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from feast_encodings.common import scratch
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine import scratch
 from feast_encodings.errors import EncodingError, VersionError
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.serving.age import is_expired

@@ -11,15 +11,15 @@ from typing import get_args
 from feast_encodings.definitions.clock import as_utc
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.engine.tables.backend import Backend
 from feast_encodings.errors import DriftError, EncodingError, RequestError, VersionError
+from feast_encodings.execute.executor import Executor
 from feast_encodings.lifecycle.builder import Builder
 from feast_encodings.lifecycle.publisher import Publisher
 from feast_encodings.lifecycle.recipe import Recipe, cutoff_at, rounded
 from feast_encodings.lifecycle.settings import Engine, Settings
 from feast_encodings.lifecycle.training import Training
-from feast_encodings.sources import source
-from feast_encodings.sources.source import Source
+from feast_encodings.sources import interface as source
+from feast_encodings.sources.interface import Source
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.leases import Lease
 from feast_encodings.versions.ledger import Entry
@@ -75,16 +75,16 @@ class PinnedView(View):
             self.publisher.check_online()
         return self.live()
 
-    def training(self, backend: Backend | None = None) -> Training:
+    def training(self, executor: Executor | None = None) -> Training:
         return Training.of_version(self.checked(), self.archive, frozen=True)
 
 
 @dataclass(frozen=True)
 class LiveView(View):
     encoding: Encoding
-    #: A source can spread itself over the backend that will read it.
-    open_source: Callable[[Backend | None], Source]
-    open_backend: Callable[[Engine], Backend]
+    #: A source can spread itself over the executor that will read it.
+    open_source: Callable[[Executor | None], Source]
+    open_executor: Callable[[Engine], Executor]
     max_drift: float | None
     #: Raises if a candidate is further than this from the live version.
     hold_back: Callable[[Archive, Version, Version, float], None]
@@ -94,8 +94,8 @@ class LiveView(View):
     def recipe(self) -> Recipe:
         return self._recipe(None)
 
-    def _recipe(self, backend: Backend | None) -> Recipe:
-        return Recipe(self.encoding, self.open_source(backend), self.settings.database())
+    def _recipe(self, executor: Executor | None) -> Recipe:
+        return Recipe(self.encoding, self.open_source(executor), self.settings.database())
 
     def live(self) -> Version | None:
         return self.publisher.live()
@@ -185,14 +185,15 @@ class LiveView(View):
 
         return lambda head: not head.live or passes(head.live.version)
 
-    def training(self, backend: Backend | None = None) -> Training:
+    def training(self, executor: Executor | None = None) -> Training:
         live, scheme = self.live(), self.encoding.scheme
         if isinstance(scheme, Expanding):
             if live and self.recipe.gave(live):
                 training = Training.of_version(live, self.archive, frozen=False)
                 return replace(training, fingerprint=live.source.fingerprint)
+            is_spread = executor and self.settings.engine == "spark"
             return Training.of_source(
-                self._recipe(backend) if backend else self.recipe, self.archive
+                self._recipe(executor) if is_spread else self.recipe, self.archive
             )
         if live is None:
             raise VersionError(
@@ -212,9 +213,9 @@ class LiveView(View):
                 return Builder(recipe, self.archive, cutoff, progress, is_thorough).in_memory(
                     recipe.pieces[0]
                 )
-        with self.open_backend(engine) as backend:
-            recipe = self.recipe if engine == "duckdb" else self._recipe(backend)
-            return Builder(recipe, self.archive, cutoff, progress, is_thorough).in_tables(backend)
+        with self.open_executor(engine) as executor:
+            recipe = self.recipe if engine == "duckdb" else self._recipe(executor)
+            return Builder(recipe, self.archive, cutoff, progress, is_thorough).in_parts(executor)
 
     def _commit(self, draft: Version, lease: Lease) -> Version:
         self.archive.check_kept(draft, lease)

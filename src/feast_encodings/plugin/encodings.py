@@ -17,16 +17,16 @@ from feast_encodings.analysis.rank import KeyRank, rank
 from feast_encodings.analysis.report import report
 from feast_encodings.analysis.study import Study
 from feast_encodings.analysis.tune import Tuning, tune
-from feast_encodings.engine.frames import as_arrow
 from feast_encodings.errors import RequestError, VersionError, about
+from feast_encodings.keys.objects import as_arrow
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.export import values_table, write_table
 from feast_encodings.lifecycle.progress import Progress, silent
 from feast_encodings.lifecycle.settings import Engine
 from feast_encodings.lifecycle.views import LiveView, PinnedView
-from feast_encodings.plugin.declaration import Declaration
+from feast_encodings.plugin.historical.from_files import Written, write_training_set
+from feast_encodings.plugin.registration.declaration import Declaration
 from feast_encodings.plugin.source import declaration_of, workspace_of
-from feast_encodings.plugin.training_set import Written, write_training_set
 from feast_encodings.versions.manifest import Version
 
 ViewRef = str | FeatureView

@@ -11,9 +11,9 @@ from feast.data_source import DataSource
 from feast.infra.offline_stores.offline_store import OfflineStore
 
 from feast_encodings.errors import DataError
-from feast_encodings.plugin.warehouses.base import Warehouse
 from feast_encodings.plugin.warehouses.jobs import Jobs
-from feast_encodings.sources.source import Piece, Source, in_batches
+from feast_encodings.plugin.warehouses.warehouse import Warehouse
+from feast_encodings.sources.interface import Piece, Source, in_batches
 
 
 @dataclass

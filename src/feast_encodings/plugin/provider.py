@@ -1,8 +1,7 @@
 """The provider: it answers for encoding views, and hands everything else on untouched."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -19,12 +18,12 @@ from feast.saved_dataset import SavedDataset
 
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin import internals
-from feast_encodings.plugin.declaration import load_source
-from feast_encodings.plugin.entity_frame import EntityStream, as_entities
+from feast_encodings.plugin.historical.entity_frame import EntityStream, as_entities
+from feast_encodings.plugin.historical.retrieval import EncodingJob
 from feast_encodings.plugin.internals import Features
-from feast_encodings.plugin.materializer import Materializer
-from feast_encodings.plugin.online import EntityRows, OnlineRequest
-from feast_encodings.plugin.retrieval import EncodingJob
+from feast_encodings.plugin.online.materializer import Materializer
+from feast_encodings.plugin.online.online_read import EntityRows, OnlineRequest
+from feast_encodings.plugin.registration.declaration import load_source
 from feast_encodings.plugin.source import EncodingSource, declaration_of
 from feast_encodings.plugin.workspace import Workspace
 
@@ -106,24 +105,16 @@ class EncodingProvider(PassthroughProvider):
         def retrieve(view: FeatureView, refs: list[str], rows: pd.DataFrame) -> RetrievalJob:
             return stock(config, [view], refs, rows, registry, project, True)
 
-        make: Callable[..., EncodingJob] = EncodingJob
         if self.workspace.settings.engine == "spark":
             session = self.workspace.spark().session
-            from pyspark.sql import DataFrame
-
-            from feast_encodings.plugin.spark_retrieval import SparkEncodingJob
-
-            rows = session.sql(entity_df) if isinstance(entity_df, str) else entity_df
-            if isinstance(rows, DataFrame):
-                entity_df = EntityStream(lambda: iter([rows.toArrow()]))
-            make = partial(
-                SparkEncodingJob, distributed=rows if isinstance(rows, DataFrame) else None
-            )
+            rows: Any = session.sql(entity_df) if isinstance(entity_df, str) else entity_df
+            if hasattr(rows, "sparkSession") and not isinstance(rows, pd.DataFrame):
+                entity_df = EntityStream(lambda: iter([rows.toArrow()]), rows)
         declared = (
             each.source for each in map(declaration_of, feature_views) if each and each.source
         )
         beside = next(map(load_source, declared), None)
-        return make(
+        return EncodingJob(
             self.workspace,
             project,
             as_entities(entity_df, lambda sql: self.workspace.sources.select(sql, beside)),

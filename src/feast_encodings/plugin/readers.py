@@ -15,17 +15,17 @@ from pyarrow import fs
 
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.plugin.data_sources import CsvSource, DuckDBSource
-from feast_encodings.plugin.entity_frame import EVENT_TIME
+from feast_encodings.plugin.historical.entity_frame import EVENT_TIME
 from feast_encodings.plugin.offline_store import OfflineSource
 from feast_encodings.sources.csv.columns import Roles
 from feast_encodings.sources.csv.options import CsvOptions, SourceOptions
 from feast_encodings.sources.csv.table import EXTENSIONS, CsvFiles
 from feast_encodings.sources.delta import DeltaSource
 from feast_encodings.sources.files import find_files, is_delta_table
+from feast_encodings.sources.interface import Source
 from feast_encodings.sources.notes import NoteFolder
 from feast_encodings.sources.parquet import ParquetSource
 from feast_encodings.sources.query import Query, QuerySource
-from feast_encodings.sources.source import Source
 
 
 @dataclass(frozen=True)

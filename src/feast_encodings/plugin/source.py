@@ -15,8 +15,8 @@ from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 from feast_encodings.errors import DefinitionError, about
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin import internals
-from feast_encodings.plugin.declaration import Declaration, Pin
-from feast_encodings.plugin.stateless import keep_stateless
+from feast_encodings.plugin.registration.declaration import Declaration, Pin
+from feast_encodings.plugin.registration.stateless import keep_stateless
 from feast_encodings.plugin.workspace import Workspace
 
 PROVIDER_LINE = "provider: feast_encodings.EncodingProvider"

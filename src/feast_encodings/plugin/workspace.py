@@ -15,26 +15,26 @@ from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
 from feast_encodings.analysis.drift import hold_back
 from feast_encodings.definitions.encoding import Encoding
-from feast_encodings.engine.tables.backend import Backend
-from feast_encodings.engine.tables.duckdb import DuckDB
 from feast_encodings.errors import DefinitionError
+from feast_encodings.execute.executor import Executor
+from feast_encodings.execute.local import Local
 from feast_encodings.lifecycle.progress import Progress, silent
 from feast_encodings.lifecycle.publisher import Publisher
 from feast_encodings.lifecycle.recent import RecentLabels
 from feast_encodings.lifecycle.settings import Engine, Settings
 from feast_encodings.lifecycle.views import LiveView, PinnedView
-from feast_encodings.plugin.declaration import Declaration, load_source
-from feast_encodings.plugin.online_stores import OnlineStores
-from feast_encodings.plugin.online_table import FeastTable
+from feast_encodings.plugin.online.online_stores import OnlineStores
+from feast_encodings.plugin.online.online_table import FeastTable
 from feast_encodings.plugin.readers import Sources
+from feast_encodings.plugin.registration.declaration import Declaration, load_source
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.reader import BucketName, Reader
-from feast_encodings.sources.source import Source
+from feast_encodings.sources.interface import Source
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.ledger import Ledger
 
 if TYPE_CHECKING:
-    from feast_encodings.engine.tables.spark import Spark
+    from feast_encodings.execute.spark import Spark
 
 
 class Workspace:
@@ -78,15 +78,15 @@ class Workspace:
             publisher,
             self.settings,
             encoding,
-            lambda backend: self._source(load_source(source), encoding, name, project, backend),
-            self.backend,
+            lambda executor: self._source(load_source(source), encoding, name, project, executor),
+            self.executor,
             declaration.max_drift,
             hold_back,
             declaration.ttl,
         )
 
-    def backend(self, engine: Engine) -> Backend:
-        return self.spark() if engine == "spark" else DuckDB(self.settings.memory)
+    def executor(self, engine: Engine) -> Executor:
+        return self.spark() if engine == "spark" else Local(self.settings.memory)
 
     def spark(self) -> "Spark":
         """On the Spark offline store's session if the repo has one, and else the default one."""
@@ -96,7 +96,7 @@ class Workspace:
             )
         from pyspark.sql import SparkSession
 
-        from feast_encodings.engine.tables.spark import Spark
+        from feast_encodings.execute.spark import Spark
 
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         if self.config.offline_store.type != "spark":
@@ -113,17 +113,17 @@ class Workspace:
         encoding: Encoding,
         view: str,
         project: str,
-        backend: Backend | None,
+        executor: Executor | None,
     ) -> Source:
         if source.source_type() != DataSourceProto.BATCH_SPARK:
             note_folder = self.settings.folder(self.repo) / project / view
             return self.sources.open(source, encoding, note_folder)
-        from feast_encodings.engine.tables.spark import Spark
-        from feast_encodings.sources.spark import SparkRows
+        from feast_encodings.execute.spark import Spark
+        from feast_encodings.sources.spark_table import SparkRows
 
         rows = self.spark().session.sql(f"SELECT * FROM {source.get_table_query_string()}")
         staging = self.settings.folder(self.repo) / project / view / "staging"
-        renames, spark = source.field_mapping, backend if isinstance(backend, Spark) else None
+        renames, spark = source.field_mapping, executor if isinstance(executor, Spark) else None
         event_time = renames.get(source.timestamp_field, source.timestamp_field)
         return SparkRows(
             source.name, event_time, rows, renames, spark, (staging.filesystem, staging.path)

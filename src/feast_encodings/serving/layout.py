@@ -17,9 +17,9 @@ from pydantic import model_validator
 
 from feast_encodings.definitions.clock import EPOCH
 from feast_encodings.definitions.features import Feature
-from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.tokens import BOUNDARY, category_hash
 from feast_encodings.errors import VersionError
+from feast_encodings.keys.kinds import Kind
+from feast_encodings.keys.tokens import BOUNDARY, category_hash
 from feast_encodings.versions.record import NewerFormat, Part, Record, StoredEncoding
 
 POINTER_ROW = "live"

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from feast_encodings.engine.arrays import Floats
-from feast_encodings.engine.assembly import assemble
-from feast_encodings.engine.tokens import category_hash, crossed, tokens_of
+from feast_encodings.common.arrays import Floats
 from feast_encodings.errors import VersionError
+from feast_encodings.keys.tokens import category_hash, crossed, tokens_of
+from feast_encodings.plan.assembly import assemble
 from feast_encodings.serving import fetch
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.fetch import READER_WAITS, Fetch

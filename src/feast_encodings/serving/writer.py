@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.engine.arrays import in_order, to_numpy
-from feast_encodings.engine.tokens import category_hash, token_array
+from feast_encodings.common.arrays import in_order, to_numpy
 from feast_encodings.errors import VersionError
+from feast_encodings.keys.tokens import category_hash, token_array
 from feast_encodings.serving import fetch
 from feast_encodings.serving.fetch import WRITER_WAITS
 from feast_encodings.serving.layout import (

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from feast_encodings.errors import DataError, DefinitionError
-from feast_encodings.sources.source import Piece, Source, digest, in_batches
+from feast_encodings.sources.interface import Piece, Source, digest, in_batches
 
 
 @dataclass

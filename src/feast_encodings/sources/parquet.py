@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic import TypeAdapter
 
-from feast_encodings.engine.parallel import in_parallel
+from feast_encodings.common.parallel import in_parallel
 from feast_encodings.errors import DataError
-from feast_encodings.sources import source
+from feast_encodings.sources import interface as source
 from feast_encodings.sources.files import File, partition_types, spelling, within_nanoseconds
+from feast_encodings.sources.interface import Piece, Source, digest, in_batches
 from feast_encodings.sources.notes import NoteFolder, noted
-from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
 Result = TypeVar("Result")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from feast_encodings.engine.database import connect
-from feast_encodings.engine.sql import literal, quoted
+from feast_encodings.common.database import connect
+from feast_encodings.common.sql import literal, quoted
 from feast_encodings.errors import DefinitionError
-from feast_encodings.sources.source import Piece, Source, in_batches
+from feast_encodings.sources.interface import Piece, Source, in_batches
 
 
 @dataclass(frozen=True)

@@ -2,21 +2,22 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 
+from feast_encodings.common.parallel import in_parallel
+from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.target import Target
-from feast_encodings.engine.final import ValueTable
-from feast_encodings.engine.kinds import Kind
-from feast_encodings.engine.labels import Labels
-from feast_encodings.engine.parallel import in_parallel
-from feast_encodings.engine.tables.layout import Feed
 from feast_encodings.errors import VersionError
+from feast_encodings.keys.kinds import Kind
+from feast_encodings.labels.feeds import Feed, bundled
+from feast_encodings.labels.labels import Labels
+from feast_encodings.plan.final import Final, ValueTable
 from feast_encodings.versions.folder import Folder
 from feast_encodings.versions.leases import Lease, Leases
 from feast_encodings.versions.manifest import (
@@ -167,9 +168,18 @@ class Archive:
         with suppress(FileNotFoundError):
             self.folder.filesystem.rm(self.staging.path, recursive=True)
 
-    def feed(self, stored: StoredLabels, kinds: Mapping[str, Kind], target: Target) -> Feed:
+    def feeds(
+        self, chosen: Iterable[tuple[StoredLabels, int]], kinds: Mapping[str, Kind], target: Target
+    ) -> list[Feed]:
+        """The labels in these files, each from a time on."""
         tables = self.tables
-        return lambda: [Labels(tables.get(stored), kinds, target)]
+
+        def read(stored: StoredLabels, since: int) -> list[Labels]:
+            return [Labels(tables.get(stored), kinds, target).since(since)]
+
+        return bundled(
+            (partial(read, t, since), t.rows) for t, since in chosen if t.times[1] >= since
+        )
 
     def labels(self, version: Version) -> Labels:
         kinds, target = version.kinds, version.definition.target
@@ -178,14 +188,14 @@ class Archive:
             return Labels.empty(kinds, target)
         return Labels.concatenated([Labels(table, kinds, target) for table in tables])
 
-    def put_values(self, values: ValueTable) -> StoredValues:
-        return stored_values(values.columns, values.fallbacks, [self.tables.put(values.table)])
+    def final(self, version: Version) -> Final:
+        files = {v.columns: [partial(self.tables.get, f) for f in v.files] for v in version.values}
+        fallbacks = {values.columns: values.unseen for values in version.values}
+        return Final(nanoseconds(version.cutoff), files, fallbacks)
 
     def values(self, stored: StoredValues) -> ValueTable:
-        fallbacks = {name: math.nan if v is None else v for name, v in stored.fallbacks.items()}
-        return ValueTable(
-            stored.columns, pa.concat_tables(map(self.tables.get, stored.files)), fallbacks
-        )
+        table = pa.concat_tables(map(self.tables.get, stored.files))
+        return ValueTable(stored.columns, table, stored.unseen)
 
 
 def stored_values(

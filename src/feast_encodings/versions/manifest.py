@@ -1,12 +1,13 @@
 """What a version is."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 
 from feast_encodings.definitions.clock import nanoseconds
-from feast_encodings.engine.final import PRIOR
-from feast_encodings.engine.kinds import Kind
-from feast_encodings.sources.source import digest
+from feast_encodings.keys.kinds import Kind
+from feast_encodings.plan.final import PRIOR
+from feast_encodings.sources.interface import digest
 from feast_encodings.versions.record import Part, Record, StoredEncoding, as_stored
 
 AFTER_CUTOFF = "after the cutoff"
@@ -54,6 +55,11 @@ class StoredValues(Part):
     @property
     def rows(self) -> int:
         return sum(file.rows for file in self.files)
+
+    @property
+    def unseen(self) -> dict[str, float]:
+        """The fallbacks, with NaN for null."""
+        return {name: math.nan if v is None else v for name, v in self.fallbacks.items()}
 
 
 class SourceIdentity(Part):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feast_encodings.engine.arrays import contiguous
-from feast_encodings.engine.labels import TIME
+from feast_encodings.common.arrays import contiguous
 from feast_encodings.errors import VersionError
+from feast_encodings.labels.labels import TIME
 from feast_encodings.versions.folder import Folder
 from feast_encodings.versions.manifest import StoredTable
 

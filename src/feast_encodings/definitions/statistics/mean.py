@@ -50,10 +50,10 @@ class Mean(Estimate):
         return NEEDS_SINGLE_LABELS if target.trials and self.smoothing in _RULES else None
 
     def formula(self, seen: Evidence) -> Blend:
-        trust, share = self._shares(seen)
+        own, share = self._shares(seen)
         offset = f"CASE WHEN {seen.at_least(1)} THEN 0 ELSE {number(self.unseen_offset)} END"
         return Blend(
-            own=f"{seen.mean} * {trust}",
+            own=own,
             share=share,
             fallback=seen.history.mean if self.prior is None else number(self.prior),
             when=seen.at_least(self.min_count),
@@ -61,14 +61,16 @@ class Mean(Estimate):
         )
 
     def _shares(self, seen: Evidence) -> tuple[str, str]:
-        """Of the category's mean, and of the prior."""
+        """What the category's labels add to the value, and the prior's share."""
         if self.smoothing == 0:
-            return "1", "0"
+            return seen.mean, "0"
+        if isinstance(self.smoothing, int | float):
+            m = number(self.smoothing)
+            return f"{seen.total} / ({seen.weight} + {m})", f"{m} / ({seen.weight} + {m})"
         trust, doubt = map(seen.once, self._odds(seen))
         both = f"({trust} + {doubt})"
-        if self.smoothing not in _RULES:  # never 0 to 0
-            return f"({trust} / {both})", f"{doubt} / {both}"
-        return f"coalesce({ratio(trust, both)}, 0)", f"coalesce({ratio(doubt, both)}, 1)"
+        own = f"{seen.mean} * coalesce({ratio(trust, both)}, 0)"
+        return own, f"coalesce({ratio(doubt, both)}, 1)"
 
     def _odds(self, seen: Evidence) -> tuple[str, str]:
         """How the category's mean and the prior weigh against each other. 0 to 0 is the prior."""
@@ -90,5 +92,4 @@ class Mean(Estimate):
                 return f"(1 - {shrink})", shrink
             case Sigmoid(midpoint=midpoint, width=width):
                 return "1", f"exp(least(({number(midpoint)} - {n}) / {number(width)}, 700))"
-            case m:
-                return n, number(float(m))
+        raise AssertionError(self.smoothing)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import pyarrow as pa
 from feast.infra.utils.clickhouse.connection_utils import get_client
 
-from feast_encodings.plugin.warehouses.base import SqlWarehouse
 from feast_encodings.plugin.warehouses.values import reading
+from feast_encodings.plugin.warehouses.warehouse import SqlWarehouse
 
 # How to select each type. Left alone, many servers send times, dates and enums as bare numbers,
 # and wide integers as bytes. A type that is not here becomes text.

@@ -12,12 +12,12 @@ from feast.data_source import DataSource
 from feast.infra.offline_stores.offline_store import RetrievalJob
 
 from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, instant
-from feast_encodings.engine.kinds import EXACT_FLOATS
 from feast_encodings.errors import DataError, RequestError
+from feast_encodings.keys.kinds import EXACT_FLOATS
 from feast_encodings.plugin import internals
-from feast_encodings.plugin.entity_frame import EVENT_TIME
-from feast_encodings.plugin.warehouses.base import Warehouse
+from feast_encodings.plugin.historical.entity_frame import EVENT_TIME
 from feast_encodings.plugin.warehouses.values import reading
+from feast_encodings.plugin.warehouses.warehouse import Warehouse
 
 # Most stores write broken SQL unless they are given bounds.
 _FIRST, _LAST = instant(FIRST_INSTANT), instant(LAST_INSTANT)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from psycopg.types.string import TextLoader
 
 from feast_encodings.plugin import internals
-from feast_encodings.plugin.warehouses import base
+from feast_encodings.plugin.warehouses import warehouse
 from feast_encodings.plugin.warehouses.values import by_column, parsed_times, reading, unpadded
 
 # A role or database can have other settings, which would change the values or their spelling.
@@ -58,7 +58,7 @@ Connection = psycopg.Connection[Any]
 Columns = Sequence[psycopg.Column]
 
 
-class Postgres(base.SqlWarehouse):
+class Postgres(warehouse.SqlWarehouse):
     def describe(self, query: str) -> pa.Schema:
         with self._connected() as connection:
             columns = _columns(connection, query)
@@ -77,10 +77,10 @@ class Postgres(base.SqlWarehouse):
             for oid in {column.type_code for column in columns} - _LOADED.keys():
                 cursor.adapters.register_loader(oid, TextLoader)
             cursor.execute(query.encode())
-            rows = cursor.fetchmany(base.ROWS_IN_FETCH)
+            rows = cursor.fetchmany(warehouse.ROWS_IN_FETCH)
             schema = _schema(columns, rows[0][len(columns) :] if rows else ())
             yield _table(rows, columns, schema)
-            while rows := cursor.fetchmany(base.ROWS_IN_FETCH):
+            while rows := cursor.fetchmany(warehouse.ROWS_IN_FETCH):
                 yield _table(rows, columns, schema)
 
     @contextmanager

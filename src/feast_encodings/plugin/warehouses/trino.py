@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from feast_encodings.errors import DataError
 from feast_encodings.plugin import internals
-from feast_encodings.plugin.warehouses import base
+from feast_encodings.plugin.warehouses import warehouse
 from feast_encodings.plugin.warehouses.values import by_column, parsed_times, reading, unpadded
 
 _PLAIN = {
@@ -25,7 +25,7 @@ _PLAIN = {
 _FLOATS = {"real": pa.float32(), "double": pa.float64()}
 
 
-class Trino(base.SqlWarehouse):
+class Trino(warehouse.SqlWarehouse):
     def run(self, query: str) -> Iterator[pa.Table]:
         # Values come as the server sends them, since Python's times have no nanoseconds.
         with (
@@ -33,9 +33,9 @@ class Trino(base.SqlWarehouse):
             closing(connection.cursor(legacy_primitive_types=True)) as cursor,
         ):
             cursor.execute("SET TIME ZONE 'UTC'").fetchall()  # or it would be this machine's
-            rows = cursor.execute(query).fetchmany(base.ROWS_IN_FETCH)
+            rows = cursor.execute(query).fetchmany(warehouse.ROWS_IN_FETCH)
             yield _table(rows, cursor.description)
-            while rows := cursor.fetchmany(base.ROWS_IN_FETCH):
+            while rows := cursor.fetchmany(warehouse.ROWS_IN_FETCH):
                 yield _table(rows, cursor.description)
 
 

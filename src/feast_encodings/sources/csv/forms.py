@@ -9,8 +9,8 @@ from itertools import product
 
 import pyarrow as pa
 
-from feast_encodings.engine.sql import literal
-from feast_encodings.engine.timestamps import CLOCK, DAY, INFINITY, ZONE
+from feast_encodings.common.sql import literal
+from feast_encodings.labels.timestamps import CLOCK, DAY, INFINITY, ZONE
 from feast_encodings.sources.csv.options import CsvOptions
 
 

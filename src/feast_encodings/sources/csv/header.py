@@ -13,8 +13,8 @@ from typing import Any
 
 import duckdb
 
-from feast_encodings.engine import scratch
-from feast_encodings.engine.sql import literal, quoted
+from feast_encodings.common import scratch
+from feast_encodings.common.sql import literal, quoted
 from feast_encodings.errors import DataError
 from feast_encodings.sources.csv.options import CsvOptions
 

@@ -7,18 +7,18 @@ from functools import cache, cached_property, partial
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from feast_encodings.engine.arrays import is_text
-from feast_encodings.engine.database import connect
-from feast_encodings.engine.timestamps import parse_times
+from feast_encodings.common.arrays import is_text
+from feast_encodings.common.database import connect
 from feast_encodings.errors import DataError
+from feast_encodings.labels.timestamps import parse_times
 from feast_encodings.sources.csv.columns import Inspection, Roles, inspect, on_column
 from feast_encodings.sources.csv.forms import TEXT, Form
 from feast_encodings.sources.csv.header import respelled
 from feast_encodings.sources.csv.options import CsvOptions
 from feast_encodings.sources.csv.text import CsvText
 from feast_encodings.sources.files import File, partition_types
+from feast_encodings.sources.interface import Piece, Source, digest, in_batches
 from feast_encodings.sources.notes import NoteFolder, noted
-from feast_encodings.sources.source import Piece, Source, digest, in_batches
 
 EXTENSIONS = r"\.(csv|tsv|txt)(\.gz|\.zst)?$"
 

@@ -12,9 +12,9 @@ from typing import TextIO
 import duckdb
 import pyarrow as pa
 
-from feast_encodings.engine import scratch
-from feast_encodings.engine.database import connect
-from feast_encodings.engine.sql import quoted
+from feast_encodings.common import scratch
+from feast_encodings.common.database import connect
+from feast_encodings.common.sql import quoted
 from feast_encodings.errors import DataError
 from feast_encodings.sources.csv.header import FIRST_LINES, Header, find_header
 from feast_encodings.sources.csv.options import CsvOptions

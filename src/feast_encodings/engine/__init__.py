@@ -1,1 +1,0 @@
-"""Labels -> state -> values. DuckDB computes, NumPy looks up, and nothing here knows Feast."""

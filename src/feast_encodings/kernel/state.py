@@ -1,0 +1,67 @@
+"""The two ways to get from labels to state, and the choice between them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Protocol
+
+import pyarrow as pa
+
+from feast_encodings.common.database import Database
+from feast_encodings.definitions.evidence import Scope
+from feast_encodings.definitions.measures import Measure
+from feast_encodings.definitions.target import Target
+from feast_encodings.kernel.finder import Finder
+from feast_encodings.kernel.formulas import Needs
+from feast_encodings.kernel.sums import RunningSums
+from feast_encodings.kernel.visibility import AtCutoff, Visibility
+from feast_encodings.kernel.windows import Windows
+
+
+class State(Protocol):
+    """How some measures are computed. A *cell* stands for labels of one category in one slot."""
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns of `prepared` labels that it reads, beside `code`."""
+
+    @property
+    def splits_by_slot(self) -> bool:
+        """Whether a run of slots can be `collapsed` for rows outside it."""
+
+    def cells(self, rows: pa.Table) -> pa.Table:
+        """From labels, as few rows as `finder` can do with."""
+
+    def merged(self, cells: pa.Table) -> pa.Table:
+        """Cells from several batches, as `finder` needs them."""
+
+    def collapsed(self, cells: pa.Table) -> pa.Table:
+        """Each category's cells as one in its last slot, or one for each era."""
+
+    def finder(self, rows: pa.Table) -> Finder:
+        """From labels, or from cells."""
+
+
+def states_for(
+    needs: Needs, visibility: Visibility, target: Target, database: Database
+) -> list[State]:
+    """The needs must be of one level."""
+    sums = {s: m for s, m in needs.items() if RunningSums.can_compute(s, list(m), visibility)}
+    others = [
+        Windows(s, m, visibility, target, database) for s, m in needs.items() if s not in sums
+    ]
+    if not sums or isinstance(visibility, AtCutoff):
+        return [*others]
+    return [RunningSums(sums, visibility, target, database), *others]
+
+
+def prepared(labels: pa.Table, states: Iterable[State]) -> pa.Table:
+    """Labels, as `position`, `label` and any `weight`, with the other inputs of these states."""
+    needs: dict[Scope, list[Measure]] = {}
+    if not (sums := [state for state in states if isinstance(state, RunningSums)]):
+        return labels
+    for scope, measures in (need for each in sums for need in each.needs.items()):
+        needs[scope] = [*needs.get(scope, ()), *measures]
+    summands = replace(sums[0], needs=needs).summands(labels)
+    return pa.table(
+        [*labels.columns, *summands.columns], labels.column_names + summands.column_names
+    )

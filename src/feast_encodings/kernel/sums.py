@@ -1,0 +1,230 @@
+"""State made of plain sums, which is nearly all that users ask for.
+
+A window with partitions costs DuckDB five times what one without does. So the labels are sorted
+once, by category and slot, and each sum runs straight through them, restarting at each category.
+A row out of fold gets the sum before its fold plus the sum after it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from feast_encodings.common.arrays import Floats, Ints, Mask, in_order, mostly_repeats, to_numpy
+from feast_encodings.common.database import Database
+from feast_encodings.common.sql import chain, select_list
+from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
+from feast_encodings.definitions.evidence import ALL_HISTORY, Scope
+from feast_encodings.definitions.measures import Measure
+from feast_encodings.definitions.target import Target
+from feast_encodings.errors import DataError
+from feast_encodings.kernel.decay import Decay
+from feast_encodings.kernel.finder import Finder, Ruler
+from feast_encodings.kernel.formulas import Needs, column_of
+from feast_encodings.kernel.queries import label_columns
+from feast_encodings.kernel.visibility import OtherFolds, Timeline, Visibility
+
+#: Adding this and taking it away again brings a running sum back to exactly 0.
+_RESET = 2.0**1023
+
+Sums = dict[str, NDArray[np.float64]]
+
+
+@dataclass(frozen=True)
+class RunningSums:
+    needs: Needs
+    visibility: Timeline | OtherFolds
+    target: Target
+    database: Database
+
+    is_mergeable = splits_by_slot = True
+
+    @staticmethod
+    def can_compute(scope: Scope, measures: list[Measure], visibility: Visibility) -> bool:
+        half_life = scope.horizon.half_life
+        # An era is made of whole slots, and its start must fit in 64 bits.
+        slot_fits = not half_life or visibility.step <= min(Decay(half_life).era, 2**58)
+        is_sum = all(measure.summand for measure in measures) and not scope.horizon.window
+        return isinstance(visibility, Timeline | OtherFolds) and is_sum and slot_fits
+
+    @property
+    def inputs(self) -> list[str]:
+        return ["slot", *self._summands]
+
+    def summands(self, labels: pa.Table) -> pa.Table:
+        """Each label's slot, and what it adds to each sum. They are the same for every key."""
+        known = {"slot": self.visibility.slot(ALL_HISTORY), **label_columns(self.target)}
+        step, values = self.visibility.step, {}
+        growths: dict[str, str] = {}
+        for name, (half_life, measure) in self._summands.items():
+            values[name] = f"coalesce({measure.summand}, 0)"
+            if half_life:
+                first, slots = self._era(half_life)
+                start = f"((slot - {first + 1}) // {slots} * {slots} + {first}) * {step}"
+                growth = Decay(half_life).growth(f"position - {start}")
+                values[name] += f" * {growths.setdefault(growth, f'growth_{len(growths)}')}"
+        steps = {
+            "known": f"SELECT position, {select_list(known)} FROM labels",
+            "grown": f"SELECT *, {select_list({n: sql for sql, n in growths.items()})} FROM known",
+            "summands": f"SELECT slot, {select_list(values)} FROM grown",
+        }
+        return self.database.query(chain(steps), labels=labels).combine_chunks()
+
+    def cells(self, rows: pa.Table) -> pa.Table:
+        ruler, cells, sums = self._grouped(rows)
+        doubles = {name: column.astype(float, copy=False) for name, column in sums.items()}
+        return pa.table({"code": cells // ruler.width, "slot": ruler.slots(cells), **doubles})
+
+    def merged(self, cells: pa.Table) -> pa.Table:
+        return cells  # `finder` takes cells that repeat
+
+    def collapsed(self, cells: pa.Table) -> pa.Table:
+        eras = (self._era(half_life) for half_life in self._half_lives if half_life)
+        groups = ["code", *(f"(slot - {first + 1}) // {slots}" for first, slots in eras)]
+        sums = select_list({name: f"sum({name})" for name in self._summands})
+        return self.database.query(
+            f"SELECT code, max(slot) AS slot, {sums} FROM cells GROUP BY {', '.join(groups)}",
+            cells=cells,
+        )
+
+    def finder(self, rows: pa.Table) -> Finder:
+        ruler, cells, sums = self._grouped(rows)
+        cells, order = in_order(cells)
+        sums = {name: column.take(order) for name, column in sums.items()}
+        codes = cells // ruler.width
+        if isinstance(self.visibility, OtherFolds):
+            return self._out_of_fold(ruler, cells, codes, sums)
+        starts, eras = _changes(codes), {}
+        running: Sums = {}
+        for half_life, names in self._half_lives.items():
+            own = {name: sums[name] for name in names}
+            if half_life:
+                first, slots = self._era(half_life)
+                era = (ruler.slots(cells) - (first + 1)) // slots
+                running |= self._across_eras(own, starts, era, half_life)
+                eras[half_life] = np.append(FIRST_INSTANT, (era * slots + first) * self._step)
+            else:
+                running |= self._running(own, starts)
+        ages = {column_of(s, None): eras[h] for s in self.needs if (h := s.horizon.half_life)}
+        return Finder(ruler, cells, self._named({n: [c] for n, c in running.items()}), eras=ages)
+
+    def _grouped(self, rows: pa.Table) -> tuple[Ruler, Ints, Sums]:
+        """Each row's cell and sums. Rows that share a cell become one, if there are many."""
+        codes, slots = to_numpy(rows["code"]), to_numpy(rows["slot"])
+        ruler = Ruler.over(codes, slots)
+        cells, rows = ruler.cells(codes, slots), rows.select(list(self._summands))
+        if ruler.categories * ruler.width < len(cells) // 2 or mostly_repeats(cells):
+            sums = select_list({name: f"CAST(sum({name}) AS DOUBLE)" for name in self._summands})
+            rows = self.database.query(
+                f"SELECT cell, {sums} FROM labels GROUP BY cell",
+                labels=rows.append_column("cell", [cells]),
+            )
+            cells = to_numpy(rows["cell"])
+        return ruler, cells, {name: to_numpy(rows[name]) for name in self._summands}
+
+    def _across_eras(self, sums: Sums, starts: Mask, era: Ints, half_life: timedelta) -> Sums:
+        restarts = starts | _changes(era)
+        running, firsts = self._running(sums, restarts), np.flatnonzero(restarts)
+        if len(carried := np.flatnonzero(~starts[firsts])):
+            rows, lengths = firsts[carried], np.diff(firsts, append=len(era))
+            half_lives = self._era(half_life)[1] * self._step / nanoseconds(half_life)
+            half = np.exp2((era[rows - 1] - era[rows]) * (half_lives / 2))
+            for column in running.values():
+                carry = np.zeros(len(firsts))
+                carry[carried] = column[rows - 1] * half * half
+                column += np.repeat(carry, lengths)
+        return running
+
+    def _out_of_fold(self, ruler: Ruler, cells: Ints, codes: Ints, sums: Sums) -> Finder:
+        starts, firsts = _changes(codes), np.flatnonzero(_changes(cells))
+        ends, lasts = np.roll(starts, -1), np.roll(firsts - 1, -1) % max(len(cells), 1)
+        forwards = self._running(sums, starts)
+        # Whole numbers do not round, so the sum after a fold is the total less the sum so far.
+        rounding = {name: column[::-1] for name, column in sums.items() if not _is_whole(column)}
+        backwards = self._running(rounding, ends[::-1])
+        is_first, is_last, parts = starts[firsts], ends[lasts], {}
+        for name, so_far in forwards.items():
+            totals = so_far[ends]
+            if name in backwards:
+                after = np.where(is_last, 0, backwards[name][::-1].take(lasts + 1, mode="clip"))
+            else:
+                after = totals[np.cumsum(is_first) - 1] - so_far[lasts]
+            parts[name] = [np.where(is_first, 0, so_far[firsts - 1]) + after, totals]
+        whole = np.zeros(ruler.categories, np.int32)
+        whole[codes[ends]] = np.arange(ends.sum()) + len(firsts) + 1
+        return Finder(ruler, cells[firsts], self._named(parts), whole=whole)
+
+    def _running(self, sums: Sums, starts: Mask) -> Sums:
+        """Each column's sum so far, from the last row that `starts` marks."""
+        running = {name: column.astype(float) for name, column in sums.items()}
+        for name in (name for name, column in sums.items() if (column == 1).all()):
+            positions = np.arange(1.0, len(starts) + 1)
+            running[name] = positions - np.maximum.accumulate(np.where(starts, positions - 1, 0))
+            sums = {other: column for other, column in sums.items() if other != name}
+        # A row that is alone in its run is its own sum.
+        rows = np.flatnonzero(~(starts & np.roll(starts, -1))) if sums else np.arange(0)
+        if not len(rows):
+            return running
+        places = np.arange(len(rows)) + 2 * np.cumsum(starts := starts[rows])
+        zeros, spaced = places[starts] - 1, {}
+        for name in sums:
+            spaced[name] = column = np.empty(places[-1] + 1)
+            column[places], column[zeros - 1], column[zeros] = running[name][rows], _RESET, -_RESET
+        windows = {name: f"sum({name}) OVER (ROWS UNBOUNDED PRECEDING)" for name in sums}
+        found = self.database.query(f"SELECT {select_list(windows)} FROM t", t=pa.table(spaced))
+        for name in sums:
+            if (column := to_numpy(found[name]))[zeros].any():
+                raise DataError("labels or weights past 1e170 cannot be added up. Scale them down.")
+            running[name][rows] = column[places]
+        return running
+
+    def _named(self, parts: Mapping[str, list[Floats]]) -> dict[str, pa.Array]:
+        """Under the names that formulas read, and with a first row for no labels."""
+        columns = {name: pa.array(np.concatenate([[0], *each])) for name, each in parts.items()}
+        return {
+            column_of(scope, measure): columns[_summand_name(scope, measure)]
+            for scope, measures in self.needs.items()
+            for measure in measures
+        }
+
+    @cached_property
+    def _summands(self) -> dict[str, tuple[timedelta | None, Measure]]:
+        return {
+            _summand_name(scope, measure): (scope.horizon.half_life, measure)
+            for scope, measures in self.needs.items()
+            for measure in measures
+        }
+
+    @cached_property
+    def _half_lives(self) -> dict[timedelta | None, list[str]]:
+        names: dict[timedelta | None, list[str]] = {}
+        for name, (half_life, _) in self._summands.items():
+            names.setdefault(half_life, []).append(name)
+        return names
+
+    @property
+    def _step(self) -> int:
+        return self.visibility.step
+
+    def _era(self, half_life: timedelta) -> tuple[int, int]:
+        """The tick at which the first era starts, and the slots in each."""
+        return FIRST_INSTANT // self._step, Decay(half_life).era // self._step
+
+
+def _summand_name(scope: Scope, measure: Measure) -> str:
+    return column_of(Scope(horizon=scope.horizon), measure)
+
+
+def _changes(values: Ints) -> Mask:
+    """The rows that differ from the one before, and the first."""
+    changes = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=changes[1:])
+    return changes
+
+
+def _is_whole(column: Floats) -> bool:
+    return bool((column == np.floor(column)).all() and np.abs(column).sum(dtype=float) < 2**53)

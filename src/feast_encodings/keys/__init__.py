@@ -1,0 +1,1 @@
+"""When two values are one category: canonical forms, tokens, integer codes and hashes."""

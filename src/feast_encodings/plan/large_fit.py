@@ -1,0 +1,307 @@
+"""Final values from labels that do not fit in memory, or from new ones and an earlier version's.
+
+Labels become one cell for each category and scope. Those cells are a *summary*: stored with the
+version, they stand for its labels in the next build.
+"""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Generic, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from feast_encodings.common.arrays import Ints, contiguous, to_numpy
+from feast_encodings.common.database import Database
+from feast_encodings.common.log import logged
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.evidence import Level, Scope
+from feast_encodings.definitions.keys import Columns
+from feast_encodings.definitions.schemes import Fitted
+from feast_encodings.execute.executor import Executor, Inbox, Message, Result
+from feast_encodings.kernel.asks import Asks
+from feast_encodings.kernel.formulas import Formulas, Seen, needs_by_key
+from feast_encodings.kernel.visibility import AtCutoff
+from feast_encodings.kernel.windows import Windows
+from feast_encodings.keys.kinds import Kind
+from feast_encodings.keys.matching import ABSENT, Wanted
+from feast_encodings.keys.tokens import TOKEN, category_hash, token_array, values_of
+from feast_encodings.labels.feeds import Feed
+from feast_encodings.labels.intake import duplicate_ids
+from feast_encodings.labels.labels import Labels
+from feast_encodings.plan.final import ValueTable, final_terms
+from feast_encodings.plan.parts import (
+    NUMBER,
+    Split,
+    large_vocabularies,
+    recoded,
+    replaced,
+    sent,
+    tokens_for,
+)
+from feast_encodings.plan.vocabulary import with_numbers
+
+CATEGORIES_IN_FILE = 1_000_000
+
+Read = Callable[[], pa.Table]
+
+
+class Subject(NamedTuple):
+    """What one summary is of. The key () is all labels together."""
+
+    key: Columns
+    state: Windows
+
+
+@dataclass(frozen=True)
+class Stored(Generic[Result]):
+    """File n of a key's values holds the categories whose hash is n, modulo their number."""
+
+    values: dict[Columns, list[Result]]
+    fallbacks: dict[Columns, Mapping[str, float]]
+    information: dict[str, float]
+    summaries: dict[str, list[Result]]
+    vocabularies: dict[Columns, pa.Table]
+
+
+@dataclass(frozen=True)
+class LargeFit:
+    encoding: Encoding
+    kinds: Mapping[str, Kind]
+    cutoff: int
+    vocabularies: Mapping[Columns, pa.Table]
+    executor: Executor
+    database: Database
+
+    @cached_property
+    def steps(self) -> "_Steps":
+        return _Steps(self.encoding, self.kinds, self.cutoff, self.database)
+
+    @property
+    def subjects(self) -> dict[str, Subject]:
+        """By the name of their summary."""
+        return self.steps.subjects
+
+    def check_ids(self, scheme: Fitted, feeds: Sequence[Feed], rows: int) -> None:
+        box, split = self.executor.box(), Split(rows // self.executor.rows_in_part + 1)
+
+        def send(feed: Feed) -> Iterator[Message]:
+            for labels in feed():
+                ids = pa.table({"code": token_array(labels.table.select([scheme.row_id]))})
+                yield from sent(box, (), "", ids, split.parts(ids["code"]))
+
+        def repeated(inbox: Inbox) -> list[bytes]:
+            counts = inbox.table("")["code"].value_counts()
+            found: list[bytes] = counts.field(0).filter(to_numpy(counts.field(1)) > 1).to_pylist()
+            return found
+
+        self.executor.start([partial(send, feed) for feed in feeds], [box])
+        if ids := [token for each in self.executor.results(box, repeated) for token in each]:
+            kinds = {scheme.row_id: self.kinds[scheme.row_id]}
+            example = values_of(pa.chunked_array([[min(ids)]], TOKEN), kinds)[0][0].as_py()
+            raise duplicate_ids(scheme, len(ids), example)
+        self.executor.drop(box)
+
+    def run(
+        self,
+        new: Sequence[tuple[Feed, Sequence[str]]],
+        earlier: Mapping[str, Sequence[Read]],
+        everything: Callable[[], Sequence[Feed]],
+        store: Callable[[pa.Table], Result],
+    ) -> Stored[Result]:
+        """`new` has feeds, each with the summaries that lack its labels. `everything` gives all
+        the labels, which ordinal codes need."""
+        executor, steps = self.executor, self.steps
+        cells, sizes, parts, merged, shared, files = (executor.box() for _ in range(6))
+        with logged("Grouped labels into cells") as step:
+            tasks = [partial(steps.of_labels, feed, names) for feed, names in new]
+            tasks += [
+                partial(steps.of_summary, n, read) for n, each in earlier.items() for read in each
+            ]
+            executor.start(
+                [partial(_posted, cells, sizes, *t) for t in enumerate(tasks)], [cells, sizes]
+            )
+            found = next(executor.results(sizes, lambda inbox: inbox), Inbox((), []))
+            totals = {
+                name: sum(t["n"][0].as_py() for t in found.tables(name)) for name in steps.subjects
+            }
+            step.rows = sum(totals.values())
+        # A category is counted once for each batch that has it, so there may be fewer.
+        counts = {
+            key: totals[steps.listing[key]] // CATEGORIES_IN_FILE + 1 for key in steps.formulas
+        }
+        with logged("Merged cells and stored final values", step.rows):
+            executor.step(cells, partial(steps.to_parts, parts, counts), [parts])
+            executor.start([partial(steps.every_part, parts, counts)], [parts])
+            executor.drop(cells)
+            executor.step(
+                parts, partial(steps.merge, merged, shared, files, store), [merged, shared, files]
+            )
+            executor.drop(parts)
+            seen = dict(executor.results(shared, steps.shared_state))
+            vocabularies = large_vocabularies(
+                self.encoding.features,
+                self.kinds,
+                self.encoding.target,
+                self.vocabularies,
+                everything,
+                executor,
+            )
+            finished = list(
+                executor.results(merged, partial(steps.finish, seen, vocabularies, store))
+            )
+        stored: Stored[Result] = Stored({}, {}, {}, {}, dict(self.vocabularies))
+        stored.vocabularies.update({key: table for key, (table, _) in vocabularies.items()})
+        for key, file, fallbacks, sums in finished:
+            stored.values.setdefault(key, []).append(file)
+            stored.fallbacks[key] = fallbacks
+            for name, value in sums.items():
+                stored.information[name] = stored.information.get(name, 0) + value
+        for inbox in executor.results(files, lambda inbox: inbox):
+            for _, name, table in inbox.mail:
+                stored.summaries.setdefault(name, []).append(pickle.loads(table[0][0].as_py()))
+        return stored
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """The work of each step, which can run on any machine. An address is a key's number, or -1
+    for all labels together, and a part."""
+
+    encoding: Encoding
+    kinds: Mapping[str, Kind]
+    cutoff: int
+    database: Database
+
+    @cached_property
+    def formulas(self) -> dict[Columns, Formulas]:
+        weighted = self.encoding.target.is_weighted
+        return {
+            key: Formulas(terms, weighted) for key, terms in final_terms(self.encoding)[0].items()
+        }
+
+    @cached_property
+    def subjects(self) -> dict[str, Subject]:
+        visibility, target = AtCutoff(self.cutoff), self.encoding.target
+        found = (
+            Subject(key, Windows(scope, measures, visibility, target, self.database))
+            for key, needs in needs_by_key(self.formulas)
+            for scope, measures in needs.items()
+        )
+        return {f"{','.join(each.key)}:{each.state.signature}": each for each in found}
+
+    @cached_property
+    def listing(self) -> dict[Columns, str]:
+        """The summary that has every category of a key, as a version counts each one's labels."""
+        return {key: name for name, (key, state) in self.subjects.items() if state.scope == Scope()}
+
+    def of_labels(self, feed: Feed, names: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
+        for labels in feed():
+            tokens, rows = cache(partial(tokens_for, labels)), labels.at(labels.times)
+            for name in names:
+                key, state = self.subjects[name]
+                cells = state.cells(rows.append_column("code", [labels.coded(key)[1]]))
+                yield name, replaced(cells, "code", tokens(key).take(cells["code"]))
+
+    def of_summary(self, name: str, read: Read) -> Iterator[tuple[str, pa.Table]]:
+        yield name, read()
+
+    def to_parts(self, box: int, counts: Mapping[Columns, int], inbox: Inbox) -> Iterator[Message]:
+        for _, name, cells in inbox.mail:
+            key, parts = self.subjects[name].key, np.zeros(len(cells), np.int64)
+            if counts.get(key, 1) > 1:
+                parts = (
+                    np.fromiter(map(category_hash, to_numpy(cells["code"])), np.int64) % counts[key]
+                )
+            yield from sent(box, (self._number(key),), name, cells, parts)
+
+    def every_part(self, box: int, counts: Mapping[Columns, int]) -> Iterator[Message]:
+        """No cells, so that even a part without categories has every table."""
+        nothing = [Labels.empty(self.kinds, self.encoding.target)]
+        for name, cells in self.of_labels(lambda: nothing, list(self.subjects)):
+            key = self.subjects[name].key
+            for part in range(counts.get(key, 1)):
+                yield Message(box, (self._number(key), part), name, cells)
+
+    def merge(
+        self,
+        merged: int,
+        shared: int,
+        files: int,
+        store: Callable[[pa.Table], object],
+        inbox: Inbox,
+    ) -> Iterator[Message]:
+        names = [
+            n for n, each in self.subjects.items() if self._number(each.key) == inbox.address[0]
+        ]
+        tables = [
+            pa.concat_tables(inbox.tables(name), promote_options="permissive") for name in names
+        ]
+        tokens, tables = recoded(tables)
+        for number, (name, cells) in enumerate(zip(names, tables, strict=True)):
+            state = self.subjects[name].state
+            cells = state.merged(cells)
+            if state.splits_by_slot:  # and so it holds for later cutoffs too
+                file = store(replaced(cells, "code", tokens.take(cells["code"])))
+                yield Message(files, (), name, pa.table({"file": [pickle.dumps(file)]}))
+            if state.scope.level is Level.CATEGORY:
+                yield Message(merged, inbox.address, name, cells)
+            else:
+                codes = to_numpy(cells["code"]) + (np.int64(inbox.address[1]) << 32)
+                yield Message(
+                    shared, (inbox.address[0], number), name, replaced(cells, "code", codes)
+                )
+        if inbox.address[0] >= 0:
+            yield Message(merged, inbox.address, "tokens", pa.table({"code": tokens}))
+
+    def shared_state(self, inbox: Inbox) -> tuple[str, Seen]:
+        name = inbox.mail[0][1]
+        finder = self.subjects[name].state.finder(inbox.table(name))
+        return name, finder.seen(Asks.at(np.zeros(1, np.int8), self.cutoff))
+
+    def finish(
+        self,
+        shared: Mapping[str, Seen],
+        vocabularies: Mapping[Columns, tuple[pa.Table, pa.Table]],
+        store: Callable[[pa.Table], Result],
+        inbox: Inbox,
+    ) -> tuple[Columns, Result, Mapping[str, float], dict[str, float]]:
+        key, (terms, summed) = list(self.formulas)[inbox.address[0]], final_terms(self.encoding)
+        listed = inbox.table(self.listing[key])
+        if "position" in listed.column_names:  # labels, which no cutoff has filtered yet
+            listed = listed.filter(to_numpy(listed["position"]) < self.cutoff)
+        codes = np.unique(to_numpy(listed["code"]))
+        asks = Asks.at(np.append(codes, ABSENT), self.cutoff)
+        seen: Seen = {}
+        for name, (own, state) in self.subjects.items():
+            if own in (key, ()) and name in shared:
+                seen |= {n: each.take(asks.together.codes) for n, each in shared[name].items()}
+            elif own == key:
+                seen |= state.finder(inbox.table(name)).seen(asks)
+        categories = values_of(
+            inbox.table("tokens")["code"].take(codes), {c: self.kinds[c] for c in key}
+        )
+
+        def ordinals(key: Columns) -> Ints:
+            wanted = {column: Wanted(contiguous(categories[column])) for column in key}
+            numbers = ValueTable(key, vocabularies[key][1], {NUMBER: 0}).look_up(wanted, [NUMBER])
+            return np.append(numbers[NUMBER], 0).astype(np.int64)
+
+        values = with_numbers(
+            self.formulas[key].finish(seen, self.database), {key: terms[key]}, ordinals
+        )
+        table, sums = ValueTable.of(categories, values).without(summed)
+        return key, store(table.table), table.fallbacks, sums
+
+    def _number(self, key: Columns) -> int:
+        return list(self.formulas).index(key) if key else -1
+
+
+def _posted(
+    box: int, sizes: int, number: int, task: Callable[[], Iterator[tuple[str, pa.Table]]]
+) -> Iterator[Message]:
+    for batch, (name, cells) in enumerate(task()):
+        yield Message(box, (number, batch), name, cells)
+        yield Message(sizes, (), name, pa.table({"n": [len(cells)]}))

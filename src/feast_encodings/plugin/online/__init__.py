@@ -1,0 +1,1 @@
+"""Writing to the online store, and reading from it."""

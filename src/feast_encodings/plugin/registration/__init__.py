@@ -1,0 +1,1 @@
+"""What `feast apply` sees and stores."""

@@ -1,0 +1,150 @@
+"""The object that users put in a feature repo."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from feast import FeatureView, Field
+from feast.data_source import DataSource
+from feast.feature_view import DUMMY_ENTITY_NAME
+from feast.protos.feast.core.FeatureView_pb2 import FeatureView as FeatureViewProto
+from feast.types import Float64
+
+from feast_encodings.definitions import Expanding, Key, Mean, Target
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.schemes import Scheme
+from feast_encodings.definitions.statistics.base import Statistic
+from feast_encodings.errors import DefinitionError, about
+from feast_encodings.plugin.registration.declaration import Declaration, Pin, dump_source
+from feast_encodings.plugin.source import EncodingSource
+from feast_encodings.versions.archive import VERSION_ID
+
+# A view's own `ttl` is in its declaration. With 0 here, Feast would print that it reads one year.
+_ALL_HISTORY = timedelta(days=36_500)
+
+
+class _DeclaredView(FeatureView):
+    def __init__(self, declaration: Declaration, features: Sequence[str], **options: Any) -> None:
+        if not re.fullmatch(r"\w[\w.-]*", declaration.view):
+            raise DefinitionError("a name may have letters, digits, '_', '-' and '.'. Rename it.")
+        super().__init__(
+            name=declaration.view,
+            source=EncodingSource.of(declaration, options["tags"]),
+            schema=[Field(name=name, dtype=Float64) for name in features],
+            ttl=_ALL_HISTORY,
+            **options,
+        )
+
+    @property
+    def entities(self) -> list[str]:
+        # Feast asks a source for its columns only if the entity columns are not plain to it.
+        # Doubling the placeholder until it has asked gets the view checked at every apply.
+        return [DUMMY_ENTITY_NAME] * (1 if self.entity_columns else 2)
+
+    @entities.setter
+    def entities(self, names: list[str]) -> None:
+        pass
+
+    @classmethod
+    def from_proto(
+        cls, feature_view_proto: FeatureViewProto, skip_udf: bool = False
+    ) -> FeatureView:
+        return FeatureView.from_proto(feature_view_proto, skip_udf)
+
+
+class _PinnedView(_DeclaredView):
+    """Its features are the version's, which `feast apply` fills in from the manifest."""
+
+    def __getitem__(self, names: list[str]) -> FeatureView:
+        selection: FeatureView = super().__getitem__(names)  # type: ignore[no-untyped-call]
+        selection.projection.features = [Field(name=name, dtype=Float64) for name in names]
+        return selection
+
+
+class EncodingView(_DeclaredView):
+    """Target statistics of `keys`, as Float64 features named `{key}_{statistic}`.
+
+    A tuple in `keys` is a cross. `statistics` defaults to `{"mean": Mean()}`. `where` is a DuckDB
+    condition that picks the source's rows. A version further than `max_drift` from the live one is
+    not promoted. Under `Expanding`, values whose cutoff is older than `ttl` are served with the
+    status OUTSIDE_MAX_AGE; by default, once a whole refresh was missed.
+
+    >>> from feast import FileSource
+    >>> from feast_encodings import Count, Expanding
+    >>> view = EncodingView(
+    ...     name="delay_risk",
+    ...     source=FileSource(path="flights.parquet", timestamp_field="scheduled_at"),
+    ...     keys=["carrier", ("origin", "dest")],
+    ...     target=Target("late", known_at="arrived_at"),
+    ...     scheme=Expanding(every=timedelta(hours=1)),
+    ...     statistics={"rate": Mean(), "n": Count()},
+    ... )
+    >>> [feature.name for feature in view.features]
+    ['carrier_rate', 'carrier_n', 'origin_dest_rate', 'origin_dest_n']
+    """
+
+    def __init__(
+        self,
+        *,
+        name: str,
+        source: DataSource,
+        keys: Sequence[str | tuple[str, ...] | Key],
+        target: Target,
+        scheme: Scheme,
+        statistics: Mapping[str, Statistic] | None = None,
+        where: str | None = None,
+        max_drift: float | None = None,
+        ttl: timedelta | None = None,
+        description: str = "",
+        tags: dict[str, str] | None = None,
+        owner: str = "",
+    ) -> None:
+        with about(name):
+            self.encoding = Encoding(
+                keys=keys,  # type: ignore[arg-type]
+                target=target,
+                scheme=scheme,
+                statistics={"mean": Mean()} if statistics is None else statistics,  # type: ignore[arg-type]
+                where=where,
+            )
+            source = getattr(source, "batch_source", None) or source
+            if not isinstance(source, DataSource) or not source.timestamp_field:
+                raise DefinitionError(
+                    "the source must be a Feast data source that names its event time, as in "
+                    "FileSource(path=..., timestamp_field=...)."
+                )
+            if max_drift is not None and not (
+                isinstance(max_drift, int | float) and max_drift >= 0
+            ):
+                raise DefinitionError(
+                    f"max_drift={max_drift!r}. Pass a number from 0, such as 0.5."
+                )
+            if ttl is not None and not (isinstance(ttl, timedelta) and ttl >= timedelta(0)):
+                raise DefinitionError(f"ttl={ttl!r}. Pass a timedelta, such as timedelta(hours=6).")
+            if ttl and not isinstance(scheme, Expanding):
+                raise DefinitionError(f"{scheme.type} ignores time, so it never ages. Remove ttl.")
+            declaration = Declaration(
+                view=name,
+                encoding=self.encoding,
+                source=dump_source(source),
+                max_drift=max_drift,
+                ttl=ttl,
+            )
+            features = [feature.name for feature in self.encoding.features]
+            super().__init__(declaration, features, description=description, tags=tags, owner=owner)
+
+    def pin(self, version: str, *, name: str | None = None) -> FeatureView:
+        """A view of one version, that never changes. It is named `{view}_{version}` by default."""
+        name = name or f"{self.name}_{version}"
+        with about(name):
+            if not isinstance(version, str) or not re.fullmatch(VERSION_ID, version):
+                raise DefinitionError(f"{version!r} is not a version id. Pass one such as 'v1'.")
+            declaration = Declaration(view=name, pin=Pin(view=self.name, version=version))
+            return _PinnedView(
+                declaration,
+                [],
+                description=self.description,
+                tags=dict(self.tags),
+                owner=self.owner,
+            )
