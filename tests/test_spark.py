@@ -10,13 +10,14 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from feast import Entity, FeatureView, Field, ValueType
+from feast import Entity, FeatureView, Field, FileSource, ValueType
 from feast.data_format import DeltaFormat
 from feast.errors import SavedDatasetLocationAlreadyExists
 from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 from feast.types import Int64
 
 import oracle
+import test_repeats
 from cases import GRADES, TARGETS, frame_of, instant, keys_of, table_of
 from feast_encodings import (
     Code,
@@ -307,6 +308,16 @@ def test_row_ids_are_checked_and_counted(spark, tmp_path):
         membership(rows.assign(uid=rows.uid[::-1].to_numpy()))
     with pytest.raises(RequestError, match="another form"):
         membership(rows.assign(uid=rows.uid.str.upper()))
+
+
+def test_fractional_and_decayed_sums_repeat_to_the_bit(spark, tmp_path):
+    repo, rows = Repo(tmp_path, encodings={"engine": "spark"}), test_repeats.ROWS
+    for part in range(3):
+        repo.write(rows[part::3], f"events/{part}")
+    source = FileSource(path="events", timestamp_field="event_timestamp")
+    view = repo.apply(source=source, statistics=test_repeats.DECAYED | {"m": Mean()})
+    reads = [repo.offline(rows, view).filter(like="k_") for _ in range(3)]
+    assert len({read.to_numpy().tobytes() for read in reads}) == 1
 
 
 def test_an_executors_error_is_raised_as_itself(spark, tmp_path):
