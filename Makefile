@@ -35,7 +35,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.dev
+bench: .venv/.dev .venv/.dev-bench
 	PYTHONPATH=feature_repo:tests $(BIN)/python benchmarks/run.py $(ARGS)
 
 # Pins whatever is installed now.

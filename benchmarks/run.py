@@ -7,16 +7,17 @@ import every_statistic
 import lifetime
 import offline
 import online
+import quality
 import scale
 import tools
 
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online, tools, scale, every_statistic, lifetime)
+    for module in (offline, online, tools, scale, every_statistic, lifetime, quality)
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
-ON_REQUEST = ("scale", "spark", "schemes", "lifetime")
+ON_REQUEST = ("scale", "spark", "schemes", "lifetime", "quality")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

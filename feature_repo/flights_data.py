@@ -36,6 +36,8 @@ def load_flights() -> pd.DataFrame:
         # Cancelled and diverted flights have no delay, and so no label.
         arrived_at=arrival + pd.to_timedelta(flights.arr_delay, "min"),
         late=flights.arr_delay.astype("Float64") > 15,
+        departed_at=departure + pd.to_timedelta(flights.dep_delay, "min"),
+        left_late=flights.dep_delay.astype("Float64") > 15,
     )
 
 

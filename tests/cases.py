@@ -9,6 +9,7 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from feast_encodings import (
+    HORIZONS,
     Count,
     Expanding,
     Frequency,
@@ -99,6 +100,7 @@ TARGETS = {
     "regression": {"column": "amount"},
     "classes": {"column": "grade", "classes": GRADES},
     "weighted": {"column": "amount", "weight": "weight"},
+    "none": {"column": None},
     "trials": {"column": "flag", "trials": "trials"},
     "matured": {"column": "grade", "positive": "high", "matures_after": timedelta(minutes=30)},
 }
@@ -120,7 +122,13 @@ SCHEMES = {
         st.builds(Ordered, order_by=st.just("split"), **_ROW),
     ),
 }
-KEYS = [["a"], [("a", "b")], [Key("a", parent="b")], [Key(("a", "b"), parent=Key("a", parent="b"))]]
+KEYS = [
+    ["a"],
+    [("a", "b")],
+    [Key("a", parent="b")],
+    [Key(("a", "b"), parent=Key("a", parent="b"))],
+    [Key(("a", "b"), bins={"b": [2]}, parent=Key("b", bins=[0.5, 1.5, 3]))],
+]
 
 
 @st.composite
@@ -130,6 +138,8 @@ def definitions(draw, scheme, target=None):
     timed = scheme == "Expanding"
     window = {"window": draw(span(None, None, 15, 22))} if timed else {}
     decay = window | ({"half_life": draw(span(None, 20, 7))} if timed else {})
+    if timed and not window["window"]:
+        decay["memory"] = draw(st.sampled_from([None, 2, 0.7, 20]))
     least = {"min_count": draw(st.sampled_from([0, 0, 3]))}
     mean = (
         least
@@ -146,6 +156,8 @@ def definitions(draw, scheme, target=None):
         "n": Count(**decay),
         "share": Frequency(**decay),
     }
+    if timed:
+        statistics |= HORIZONS
     if target != "trials":
         for rule in ("auto", "variance_ratio", "james_stein"):
             statistics[rule] = Mean(rule, **mean)
@@ -155,6 +167,8 @@ def definitions(draw, scheme, target=None):
         statistics |= {"q": Quantile(0.3, 2, **least, **window), "median": Median(**window)}
     if target not in ("regression", "weighted"):
         statistics["woe"] = WoE(0.5, **least, **decay)
+    if target == "none":
+        statistics = {name: s for name, s in statistics.items() if not s.reads_labels}
     # Quantiles make the engine skip its grouping step, so they are sometimes left out.
     if draw(st.booleans()):
         statistics = {name: s for name, s in statistics.items() if not isinstance(s, Quantile)}

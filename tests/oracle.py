@@ -33,7 +33,8 @@ def minutes(duration):
 def labels_of(rows, target):
     labels = []
     for row in rows:
-        value, time = row[target.column], row["at"] + minutes(target.delay or timedelta(0))
+        value = row[target.column] if target.column else 0
+        time = row["at"] + minutes(target.delay or timedelta(0))
         known = value is not None and not (target.known_at and row[target.known_at] is None)
         if known and target.known_at:
             time = max(time, row[target.known_at])
@@ -132,16 +133,34 @@ def trust_in(own, overall, groups, rule):
     return signal / (signal + noise) if signal + noise else 0
 
 
-def value_of(statistic, key, reader, visible, cutoff, value, is_leaf=True):
+def step_of(label, scheme):
+    return label.time // minutes(scheme.every) if scheme.every else label.time
+
+
+def category_of(row, key):
+    def part(column):
+        edges, value = (key.bins or {}).get(column), row[column]
+        return value if edges is None or value is None else sum(value >= edge for edge in edges)
+
+    return tuple(map(part, key.columns))
+
+
+def value_of(statistic, key, reader, visible, cutoff, value, scheme, is_leaf=True):
+    def halvings(label):
+        found = 0
+        if statistic.half_life:
+            found += (cutoff - label.time) / (statistic.half_life / timedelta(minutes=1))
+        if statistic.memory:
+            later = (x for x in visible if step_of(x, scheme) > step_of(label, scheme))
+            own = (x.weight for x in later if category(x.row) == category(label.row))
+            found += sum(own) / statistic.memory
+        return found
+
     def sample(labels):
-        half_life = statistic.half_life and statistic.half_life / timedelta(minutes=1)
-        return Sample(
-            (value(x), x.weight * (2 ** (-(cutoff - x.time) / half_life) if half_life else 1))
-            for x in labels
-        )
+        return Sample((value(x), x.weight * 2 ** -halvings(x)) for x in labels)
 
     def category(row):
-        return tuple(row[column] for column in key.columns)
+        return category_of(row, key)
 
     recent = [
         x
@@ -162,7 +181,7 @@ def value_of(statistic, key, reader, visible, cutoff, value, is_leaf=True):
         return np.quantile(of.values, statistic.q if level is None else level)
 
     if key.parent:
-        fallback = value_of(statistic, key.parent, reader, visible, cutoff, value, False)
+        fallback = value_of(statistic, key.parent, reader, visible, cutoff, value, scheme, False)
     elif kind == "Mean":
         fallback = statistic.prior
         if fallback is None:
@@ -214,7 +233,9 @@ def encode(encoding, rows, readers, version_cutoff=None, *, online=False):
             cutoff = cutoff_of(reader["at"], scheme)
             cutoff = cutoff if version_cutoff is None else min(cutoff, version_cutoff)
         for name, key, statistic, value in features_of(encoding):
-            values = [value_of(statistic, key, reader, seen, cutoff, value) for seen in passes]
+            values = [
+                value_of(statistic, key, reader, seen, cutoff, value, scheme) for seen in passes
+            ]
             values = [float(each) for each in values if each is not None]
             result.setdefault(name, []).append(np.mean(values) if values else None)
     return result

@@ -74,7 +74,7 @@ def test_the_audit_catches_skew_staleness_and_a_key_set_after_the_outcome(repo):
     pack = writer.pack
     with patch.object(writer, "pack", lambda keys, values: pack(keys, bytes(len(values)))):
         repo.materialize(day(40))
-    assert findings(repo, 1) == ["online equals offline", "information value", "freshness"]
+    assert findings(repo, 1) == ["keys that leak", "online equals offline", "freshness"]
     assert "not an encoding view" in ours("-c", repo.path, "audit", "other", code=2)
 
 
@@ -139,15 +139,92 @@ def test_tune_finds_decay_and_prints_a_definition_that_works(repo):
     )
     printed = ours("-c", repo.path, "tune", "risk")
     keys = eval(printed[printed.index("keys=") + 5 :])
-    assert keys[0].statistics["rate"].half_life <= 4 * HOUR
+    assert keys[0].statistics["rate"] == Mean()
+    assert keys[0].statistics["tuned"].half_life <= 4 * HOUR
     as_json = ours("-c", repo.path, "tune", "risk", "--smoothing", 5, "--half-life", 1, "--json")
     assert "Mean(half_life=timedelta(hours=1), smoothing=5.0)" in as_json["definition"]
-    assert [f.name for f in repo.apply(keys=keys).features] == [
-        "k_rate",
-        "k_n",
-        "noise_rate",
-        "noise_n",
-    ]
+    assert [f.name for f in repo.apply(keys=keys).features][:3] == ["k_rate", "k_n", "k_tuned"]
+
+
+def test_tune_says_when_it_ends_at_the_edge_and_keeps_a_mean_at_its_own_horizon(repo):
+    repo.write(events(m=2_000))
+    view = repo.apply(statistics={"rate_3h": Mean(half_life=3 * HOUR), "rate": Mean(prior=0.3)})
+    (key,) = repo.encodings.tune(view, smoothings=[1, 2], memories=[None, 1]).keys
+    assert key.at_edge == ["smoothing"]
+    assert eval(key.definition).statistics == view.encoding.statistics | {
+        "rate": Mean(2, prior=0.3)
+    }
+    printed = ours("-c", repo.path, "tune", "risk", "--memory", 1, "--memory", 2, "--smoothing", 5)
+    assert "the best memory is at the edge of the grid" in printed
+
+
+def test_rank_goes_by_held_out_gain_at_the_best_horizon(repo):
+    rows, random = events(20_000, 3), np.random.default_rng(1)
+    moods = 0.5 + 0.3 * (-1.0) ** (rows.k + rows.event_timestamp.dt.day)
+    y = (random.random(len(rows)) < moods).astype(int)
+    repo.write(rows.assign(y=y, noise=random.integers(0, 4_000, len(rows))))
+    view = repo.view(keys=["noise", "k"], scheme=Expanding(HOUR))
+    first, last = repo.encodings.rank(view)
+    assert (first.key, first.band, last.band) == ("k", "strong", "useless")
+    assert first.horizon != "all history"
+    assert first.information_value < 0.02 < 0.3 < last.information_value
+    assert repo.encodings.audit(view, samples=1).ok
+
+
+LEAKS = {
+    "the label with noise": lambda y, random: y ^ (random.random(len(y)) < 0.05),
+    "set for some positives": lambda y, random: y * (random.random(len(y)) < 0.4),
+    "one of many reasons": lambda y, random: y * random.integers(1, 30, len(y)),
+}
+
+
+@pytest.mark.parametrize("leak", LEAKS)
+@pytest.mark.parametrize("scheme", [Expanding(DAY), KFold("id")])
+def test_a_key_that_is_set_after_the_outcome_is_suspect_and_a_strong_one_is_not(repo, leak, scheme):
+    rows = events(m=2)
+    repo.write(rows.assign(status=LEAKS[leak](rows.y, np.random.default_rng(1))))
+    view = repo.view(keys=["k", "status"], scheme=scheme)
+    (finding,) = repo.encodings.audit(view, samples=1).findings
+    assert finding.detail.startswith("'status'")
+    bands = {each.key: each.band for each in repo.encodings.rank(view)}
+    assert bands == {"k": "strong", "status": "suspect a leak"}
+
+
+def test_a_key_cut_from_a_numeric_label_is_suspect_and_one_that_explains_most_of_it_is_not(repo):
+    rows = events()
+    y = rows.k + np.random.default_rng(1).normal(0, 3, len(rows))
+    repo.write(rows.assign(y=y, tier=y // 10))
+    (finding,) = repo.encodings.audit(repo.view(keys=["k", "tier"]), samples=1).findings
+    assert finding.detail.startswith("'tier'")
+
+
+def test_a_key_of_fractional_numbers_is_pointed_to_bins(repo):
+    rows = events()
+    repo.write(
+        rows.assign(
+            amount=np.random.default_rng(1).lognormal(3, 1, len(rows)),
+            id_=rows.index * 1.0,
+            half=rows.k / 2,
+        )
+    )
+    view = repo.view(keys=["amount", "id_", "half", Key("amount", name="cut", bins=[20])])
+    (advice,) = [each.advice for each in repo.encodings.rank(view) if each.advice]
+    assert eval(advice[advice.index("Key(") :]).bins == {"amount": pytest.approx([10, 20, 39], 0.1)}
+    assert [
+        c.detail for c in repo.encodings.audit(view, samples=1).checks if "bins" in c.detail
+    ] == [advice]
+
+
+def test_the_tools_use_the_view_that_they_are_given(repo):
+    repo.write(events())
+    repo.apply()
+    repo.materialize(day(40))
+    edited, encodings = repo.view(keys=["noise"]), repo.encodings
+    for view, key in ((edited, "noise"), ("risk", "k")):
+        assert [each.key for each in encodings.rank(view)] == [key]
+        assert [each.key for each in encodings.tune(view, half_lives=[None]).keys] == [key]
+        assert [each.key for each in encodings.audit(view, samples=1).overstatements] == [key]
+    assert "noise_mean over time" in encodings.report(edited, repo.path / "page.html").read_text()
 
 
 def test_rank(repo):

@@ -24,10 +24,11 @@ def test_the_demo(tmp_path):
     repo = copy_of_the_repo(tmp_path)
     lines = run(sys.executable, repo / "demo.py", env={"OMP_NUM_THREADS": "1"}).stdout.splitlines()
 
-    none, naive, kfold, expanding = (float(line.split()[-1]) for line in lines[3:7])
+    none, naive, kfold, expanding, best = (float(line.split()[-1]) for line in lines[3:8])
     assert naive < min(none, kfold)
     assert expanding >= 0.72
-    assert lines[-1].startswith("18 of 18 features are equal")
+    assert best >= 0.76
+    assert lines[-1].startswith("60 of 60 features are equal")
 
     flights = pd.read_parquet(repo / "data/flights.parquet")
     assert len(flights) == 336_776

@@ -60,6 +60,10 @@ def in_parts(repo, view):
     ("scheme", "statistics"),
     [
         (Expanding(None), SPLIT | {"decayed": Mean(half_life=3 * HOUR)}),
+        (
+            Expanding(HOUR),
+            {"last": Mean(1, memory=2), "long": Mean(memory=900, half_life=999 * HOUR)},
+        ),
         (Ordered("id", order_by="name"), SPLIT),
         (LeaveOneOut("id"), SPLIT),
     ],

@@ -20,6 +20,8 @@ MERGEABLE = {
     "m": Mean("variance_ratio"),
     "fast": Mean(0, half_life=HOUR / 6),
     "s": Std(half_life=DAY),
+    "last": Mean(1, memory=2),
+    "both": WoE(memory=15, half_life=2 * DAY),
     "max": Max(),
     "w": WoE(),
 }

@@ -20,6 +20,7 @@ import oracle
 import test_repeats
 from cases import GRADES, TARGETS, frame_of, instant, keys_of, table_of
 from feast_encodings import (
+    HORIZONS,
     Code,
     Count,
     DataError,
@@ -131,13 +132,15 @@ CASES = {
     "Expanding": (
         Expanding(15 * MINUTE, 5 * MINUTE),
         "binary",
-        ANYWHERE | COARSE | {"woe": WoE(**WINDOW), "fast": Mean(0, **DECAY)},
+        ANYWHERE | COARSE | {"woe": WoE(**WINDOW), "fast": Mean(0, **DECAY), "few": WoE(memory=3)},
     ),
     "Expanding, unrounded": (
         Expanding(None),
         "regression",
         ANYWHERE | COARSE | {"fast": Mean(0, **DECAY), "recent": Count(**WINDOW), "q": Median()},
     ),
+    "Expanding, with memories": (Expanding(None), "weighted", HORIZONS | {"s": Std(memory=4)}),
+    "Expanding, with no target": (Expanding(MINUTE), "none", {"n": Count(memory=5)}),
     "KFold": (
         KFold("uid", 3),
         "classes",
@@ -160,7 +163,8 @@ def on_spark(path, **config):
 def test_the_oracle(spark, tmp_path, case):
     scheme, target, statistics = CASES[case]
     repo, target = on_spark(tmp_path), Target(**TARGETS[target], known_at="known")
-    view = repo.apply(keys=[("a", "b")], scheme=scheme, target=target, statistics=statistics)
+    keys = [("a", "b"), Key("b", bins=[2])]
+    view = repo.apply(keys=keys, scheme=scheme, target=target, statistics=statistics)
     repo.materialize(instant(80))
     timed = isinstance(scheme, Expanding)
     online, offline = repo.online(keys_of(READERS), view), repo.offline(frame_of(READERS), view)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from feast_encodings.plugin import *  # noqa: F403
 
 __all__ = [  # noqa: F405
+    "HORIZONS",
     "Code",
     "Count",
     "CsvSource",

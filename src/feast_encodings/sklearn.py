@@ -156,7 +156,7 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             return as_arrow(column) if isinstance(column, pd.Series) else column
 
         columns = dict(zip(names, in_parallel(convert, names), strict=True))
-        columns[target.column] = _one_for_each(frame.count, "y", y)
+        columns[target.column or _LABEL] = _one_for_each(frame.count, "y", y)
         columns[_POSITION] = pa.arange(0, frame.count)
         columns[_NO_TIME] = pa.array(np.zeros(frame.count, "M8[ns]"))
         if sample_weight is not None:

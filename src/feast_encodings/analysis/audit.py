@@ -6,10 +6,12 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from feast_encodings.analysis.rank import SUSPECT_ABOVE, information_values
+from feast_encodings.analysis import suspects
+from feast_encodings.analysis.search import ROWS_SCORED
 from feast_encodings.analysis.study import Study
-from feast_encodings.analysis.tune import ROWS_SCORED
 from feast_encodings.common.arrays import Floats, Ints, Mask, decoded, to_numpy
 from feast_encodings.definitions import Expanding, Mean
 from feast_encodings.definitions.clock import nanoseconds
@@ -57,18 +59,16 @@ class Audit(Part):
 
 
 def audit(view: LiveView, study: Study, samples: int) -> Audit:
-    overstatements = list(_overstatements(study))
-    worst = max(overstatements, key=lambda each: each.naive - each.held_out)
-    naive = f"'{worst.key}' alone would score {worst.metric} {worst.naive:.3f}"
-    naive += f", not {worst.held_out:.3f}"
-    checks = [
-        _flips(study, samples),
-        _online(view),
-        _read_back(study),
-        _information(study),
-        _freshness(view),
-        Check(name="in-sample encoding", result="info", detail=naive),
-    ]
+    checks, overstatements = [_online(view), _freshness(view)], []
+    if study.encoding.target.column:
+        overstatements = list(_overstatements(study))
+        worst = max(overstatements, key=lambda each: each.naive - each.held_out)
+        naive = f"'{worst.key}' alone would score {worst.metric} {worst.naive:.3f}"
+        naive += f", not {worst.held_out:.3f}"
+        checks = [_flips(study, samples), _read_back(study), _leaking_keys(study), *checks]
+        checks.append(Check(name="in-sample encoding", result="info", detail=naive))
+    advice = filter(None, (suspects.advice(study, key) for key in study.encoding.keys))
+    checks += [Check(name="numbers as keys", result="info", detail=each) for each in advice]
     return Audit(checks=checks, overstatements=overstatements)
 
 
@@ -128,7 +128,7 @@ def _online(view: LiveView) -> Check:
     if (live := view.live()) is None:
         return Check(name=name, result="skipped", detail="no version is live")
     study = Study(live.definition, view.archive.labels(live), view.settings.database())
-    rows = study.labels.table.take(study.sample(2_000))
+    rows = _as_requested(study, study.sample(2_000))
     expected = study.served(
         TableRows(rows), nanoseconds(live.cutoff), view.archive.vocabularies(live)
     )
@@ -150,12 +150,25 @@ def _online(view: LiveView) -> Check:
     )
 
 
+def _as_requested(study: Study, rows: Ints) -> pa.Table:
+    """A version keeps a number's bins alone. The highest of their lower edges is in them all."""
+    table, encoding = study.labels.table.take(rows), study.encoding
+    columns: dict[str, pa.Array] = {}
+    for name in sorted(encoding.key_columns, key=lambda name: name in encoding.bins):
+        column, values = encoding.column_for(name), decoded(table[name])
+        if column not in columns:
+            columns[column] = values
+        elif column not in encoding.key_columns:
+            columns[column] = pc.max_element_wise(columns[column], values)
+    return pa.table(columns)
+
+
 def _read_back(study: Study) -> Check:
     name, rows = "label read-back", np.arange(len(study.labels))
     values = study.encoded(TableRows(study.labels.table))
     correlations: dict[str, float] = {}
     for feature in (f for f in study.encoding.features if f.statistic.reads_labels):
-        codes = study.labels.coded(feature.key.columns)[1]
+        codes = study.labels.coded(feature.key.grouping)[1]
         found = _within(codes, values[feature.name], study.outcomes(rows, feature.variant))
         correlations |= {} if found is None else {feature.name: found}
     if not correlations:
@@ -190,20 +203,14 @@ def _within(codes: Ints, values: Floats, outcomes: Floats) -> float | None:
     )
 
 
-def _information(study: Study) -> Check:
-    name = "information value"
-    if not (values := information_values(study)):
-        return Check(name=name, result="skipped", detail="the target is not binary")
-    suspect = ", ".join(
-        f"'{key}' ({value:.2f})" for key, value in values.items() if value > SUSPECT_ABOVE
-    )
-    problem = f"above {SUSPECT_ABOVE} for {suspect}. Check that it is not set after the outcome"
-    return _verdict(name, problem if suspect else None, f"at most {max(values.values()):.3f}")
+def _leaking_keys(study: Study) -> Check:
+    found = "; ".join(f"'{key}' {evidence}" for key, evidence in suspects.leaks(study).items())
+    problem = found and f"{found}. Check that it is not set after the outcome"
+    return _verdict("keys that leak", problem, "no key tells a held-out label too well")
 
 
 def _freshness(view: LiveView) -> Check:
-    status = upkeep.status(view)
-    if status.every is None:
+    if view.live() is None or (status := upkeep.status(view)).every is None:
         return Check(
             name="freshness", result="skipped", detail="no live version follows a schedule"
         )

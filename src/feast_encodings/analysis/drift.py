@@ -10,6 +10,7 @@ from feast_encodings.common.arrays import Floats, Ints, to_numpy
 from feast_encodings.definitions.features import Part as TermPart
 from feast_encodings.definitions.features import terms_of
 from feast_encodings.errors import DriftError, RequestError
+from feast_encodings.keys.binning import values_by
 from feast_encodings.keys.categories import Categories
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.matching import ABSENT, Wanted
@@ -109,12 +110,14 @@ def diff(archive: Archive, before: Version, after: Version) -> Drift:
 
 
 def against_data(archive: Archive, version: Version, data: pa.Table, name: str) -> Drift:
-    rows, keys = TableRows(data), []
+    rows, bins, keys = TableRows(data), version.definition.bins, []
     if not data.num_rows:
         raise RequestError(f"{name} has no rows. Pass some traffic.")
     for old in map(archive.values, version.values):
-        wanted = {c: Wanted.of(c, rows.column(c, "a key"), version.kinds[c]) for c in old.columns}
-        categories, codes = Categories.of(data.select(old.columns))
+        given = {c: rows.column(version.definition.column_for(c), "a key") for c in old.columns}
+        traffic = pa.table({c: values_by(bins, c, given[c], version.kinds[c]) for c in given})
+        wanted = _wanted(traffic, old.columns, version.kinds)
+        categories, codes = Categories.of(traffic)
         counts, places = (
             np.bincount(codes, minlength=len(categories)),
             np.full(len(categories), ABSENT),
@@ -230,7 +233,7 @@ def _known(value: float) -> float | None:
 
 def _priors(version: Version, data: pa.Table) -> list[float | None]:
     target = version.definition.target
-    if not set(target.columns) - {target.known_at} <= set(data.column_names):
+    if not target.column or target.columns.keys() - {target.known_at, *data.column_names}:
         return []
     labels = label_values(data, target)[0]
     weight, trials = (

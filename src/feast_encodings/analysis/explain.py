@@ -14,8 +14,8 @@ from feast_encodings.definitions.features import Feature, Term, terms_of
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.definitions.statistics.base import Blend, Statistic
 from feast_encodings.errors import RequestError, VersionError
+from feast_encodings.keys.binning import wanted_by
 from feast_encodings.keys.categories import spelled
-from feast_encodings.keys.matching import Wanted
 from feast_encodings.lifecycle.recipe import cutoff_at
 from feast_encodings.lifecycle.training import Training
 from feast_encodings.lifecycle.views import LiveView, PinnedView
@@ -79,20 +79,22 @@ def explain(
 ) -> Explanation:
     training, cutoff = _answering(view, at, version_id)
     encoding = training.encoding
-    features = [feature for feature in encoding.features if set(feature.columns) <= keys.keys()]
-    if not features or keys.keys() - set(encoding.key_columns):
-        raise RequestError(
-            f"give a value for each column of a key, out of: {', '.join(encoding.key_columns)}."
-        )
+    columns = {name: encoding.column_for(name) for name in encoding.key_columns}
+    given = {name: keys[column] for name, column in columns.items() if column in keys}
+    features = [feature for feature in encoding.features if set(feature.columns) <= given.keys()]
+    if not features or keys.keys() - set(columns.values()):
+        known = ", ".join(dict.fromkeys(columns.values()))
+        raise RequestError(f"give a value for each column of a key, out of: {known}.")
     if (labels := training.read(view.settings.rows_in_memory(encoding))) is None:
         raise RequestError("the labels do not fit in memory. Raise `memory_limit`, or use export.")
     wanted = {
-        c: Wanted.of(c, pd.Series([v], dtype=object), training.kinds[c]) for c, v in keys.items()
+        c: wanted_by(encoding.bins, c, pd.Series([v], dtype=object), training.kinds[c])
+        for c, v in given.items()
     }
 
     terms = terms_of(features)
     for feature in features:
-        terms.setdefault(feature.key.columns, []).extend(_probes(feature))
+        terms.setdefault(feature.key.grouping, []).extend(_probes(feature))
     encoder = Encoder.of(encoding, labels, view.settings.database(), training.vocabularies)
     found: dict[str, Floats] = {}
     for table in encoder.terms_at(terms, nanoseconds(cutoff)):
@@ -130,7 +132,7 @@ def _probes(feature: Feature) -> list[Term]:
     return [
         Term(
             f"{feature.name}:{name}",
-            feature.key.columns,
+            feature.key.grouping,
             _Probe(of=statistic, quantity=name),
             label_class,
         )

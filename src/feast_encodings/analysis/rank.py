@@ -1,58 +1,52 @@
 """Which keys carry signal."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from feast_encodings.analysis import suspects
+from feast_encodings.analysis.search import Curve
 from feast_encodings.analysis.study import Study
-from feast_encodings.analysis.tune import ROWS_SCORED
-from feast_encodings.definitions import Mean, WoE
+from feast_encodings.definitions import WoE
 from feast_encodings.versions.record import Part
 
 RARE_BELOW = 10
-SUSPECT_ABOVE = 0.5
-_BANDS = ((0.02, "useless"), (0.1, "weak"), (0.3, "medium"), (SUSPECT_ABOVE, "strong"))
+_BANDS = ((0.001, "useless"), (0.01, "weak"), (0.05, "medium"))
 
 
 class KeyRank(Part):
     key: str
-    #: For a binary target.
-    information_value: float | None
-    band: str | None
-    #: The share of the prior's held-out squared error that the key's mean removes.
+    #: The share of the prior's held-out squared error that the key's best mean removes.
     loss_reduction: float
+    #: Of that mean.
+    horizon: str
+    band: str
+    #: For a binary target. It is in-sample, so it flatters a key with many categories.
+    information_value: float | None
     categories: int
     #: The share of categories with under RARE_BELOW labels.
     rare_share: float
+    advice: str | None
 
 
-def information_values(study: Study) -> dict[str, float]:
-    """By key; empty unless the target is binary."""
-    if not study.is_binary:
-        return {}
-    found = study.with_({"woe": WoE()}).final().information
-    return {name.removesuffix("_woe"): value for name, value in found.items()}
-
-
-def band(information_value: float) -> str:
-    return next((name for most, name in _BANDS if information_value <= most), "suspect a leak")
-
-
-def rank(study: Study) -> list[KeyRank]:
+def rank(study: Study, curves: Mapping[str, Curve]) -> list[KeyRank]:
     """Strongest first."""
-    information, ranks = information_values(study), []
-    means = {"mean": Mean(), "prior": Mean(min_count=2**62)}
-    losses = study.with_(means, scheme=study.held_out).losses(study.sample(ROWS_SCORED))
+    information = study.with_({"woe": WoE()}).final().information if study.is_binary else {}
+    leaks, ranks = suspects.leaks(study), []
     for key in study.encoding.keys:
-        counts = np.bincount(study.labels.coded(key.columns)[1])
-        counts, value = counts[counts > 0], information.get(key.prefix)
-        baseline = losses[key.prefix, "prior"]
+        counts, curve = np.bincount(study.labels.coded(key.grouping)[1]), curves[key.prefix]
+        counts, leak = counts[counts > 0], leaks.get(key.prefix)
+        band = next((name for most, name in _BANDS if curve.sure_gain <= most), "strong")
         ranks.append(
             KeyRank(
                 key=key.prefix,
-                information_value=value,
-                band=None if value is None else band(value),
-                loss_reduction=1 - losses[key.prefix, "mean"] / baseline if baseline else 0,
+                loss_reduction=curve.gain(),
+                horizon=curve.best.horizon,
+                band="suspect a leak" if leak else band,
+                information_value=information.get(f"{key.prefix}_woe"),
                 categories=len(counts),
                 rare_share=float((counts < RARE_BELOW).mean()),
+                advice=f"it {leak}" if leak else suspects.advice(study, key),
             )
         )
-    return sorted(ranks, key=lambda each: -information.get(each.key, each.loss_reduction))
+    return sorted(ranks, key=lambda each: -each.loss_reduction)

@@ -1,6 +1,6 @@
 """A view's labels in memory, to be encoded under any definition."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +16,8 @@ from feast_encodings.definitions.schemes import Expanding, KFold, Scheme
 from feast_encodings.definitions.statistics.base import Statistic
 from feast_encodings.definitions.statistics.code import Code
 from feast_encodings.errors import RequestError
+from feast_encodings.keys.binning import kind_by, values_by
+from feast_encodings.keys.matching import stored_form, stored_key
 from feast_encodings.labels.labels import EVENT, LABEL, WEIGHT, Labels
 from feast_encodings.lifecycle.views import LiveView
 from feast_encodings.plan.encoder import Encoder
@@ -30,46 +32,56 @@ class Study:
     database: Database
 
     @classmethod
-    def of(cls, view: LiveView) -> "Study":
-        most = view.settings.rows_in_memory(view.encoding)
-        labels = replace(view.recipe, with_event_times=True).read(most)
-        if labels is None:
+    def of(cls, view: LiveView, inputs: Sequence[str] = ()) -> "Study":
+        """`inputs` are other columns of the source to keep."""
+        encoding = view.encoding
+        most = view.settings.rows_in_memory(encoding)
+        studied = [*inputs, *(bins.column for bins in encoding.bins.values())]
+        if (labels := replace(view.recipe, studied=studied).read(most)) is None:
             raise RequestError(
                 f"this works in memory, on up to {most:,} rows. Raise `memory_limit`, or study a "
                 "view of a sample of the source."
             )
         if not len(labels):
             raise RequestError("the source has no label yet. Add some, or loosen where=.")
-        return cls(view.encoding, labels, view.settings.database())
+        return cls(encoding, labels, view.settings.database())
+
+    def under(self, encoding: Encoding) -> "Study":
+        """Its keys may be of any columns that were kept."""
+        labels, bins = self.labels, encoding.bins
+        for name in (name for name in encoding.category_columns if name not in labels.kinds):
+            column = labels.table[encoding.column_for(name)]
+            kind = kind_by(bins, name, column.type)
+            store = stored_key if name in encoding.key_columns else stored_form
+            labels = labels.with_key(name, kind, store(values_by(bins, name, column, kind), kind))
+        return Study(encoding, labels, self.database)
 
     def with_(
         self,
         statistics: Mapping[str, Statistic],
-        key: Key | None = None,
+        keys: Sequence[Key] | None = None,
         scheme: Scheme | None = None,
     ) -> "Study":
-        keys = [
-            each.model_copy(update={"statistics": None})
-            for each in ([key] if key else self.encoding.keys)
-        ]
         changes = {
-            "keys": tuple(keys),
+            "keys": tuple(key.with_(statistics=None) for key in keys or self.encoding.keys),
             "statistics": dict(statistics),
             "scheme": scheme or self.encoding.scheme,
         }
-        return replace(self, encoding=self.encoding.model_copy(update=changes))
+        return self.under(self.encoding.model_copy(update=changes))
 
     @property
     def held_out(self) -> Scheme:
         """A scheme that is fair to judge by: forward in time, or out of fold."""
-        scheme = self.encoding.scheme
-        return (
-            scheme
-            if isinstance(scheme, Expanding)
-            else scheme.model_copy(update={"noise": 0})
-            if isinstance(scheme, KFold)
-            else KFold(scheme.row_id)
-        )
+        match scheme := self.encoding.scheme:
+            case Expanding():
+                return scheme
+            case KFold():
+                return scheme.with_(noise=0)
+        return KFold(scheme.row_id)
+
+    def check_target(self) -> None:
+        if self.encoding.target.column is None:
+            raise RequestError("this judges keys by a label, and the view has none. Pass a target.")
 
     def sample(self, most: int) -> Ints:
         count = len(self.labels)
@@ -119,7 +131,11 @@ class Study:
         target, outcomes = self.encoding.target, self.outcomes(np.arange(len(self.labels)))
         if target.trials:
             return bool(((outcomes >= 0) & (outcomes <= 1)).all())
-        return not target.classes and bool(((outcomes == 0) | (outcomes == 1)).all())
+        return (
+            bool(target.column)
+            and not target.classes
+            and bool(((outcomes == 0) | (outcomes == 1)).all())
+        )
 
     def losses(self, rows: Ints) -> dict[tuple[str, str], float]:
         """The mean squared error of each key's prefix and statistic, summed over any classes."""

@@ -1,4 +1,4 @@
-"""audit, explain, tune, rank, diff, drift and report."""
+"""audit, explain, suggest, tune, rank, diff, drift and report."""
 
 import math
 from collections.abc import Callable
@@ -91,30 +91,71 @@ def explain(
     metavar="HOURS",
     help="One to try; 0 is no decay.",
 )
+@click.option(
+    "--memory", "memories", type=click.FloatRange(0), multiple=True, help="One to try; 0 is none."
+)
 @json_option
 @click.pass_obj
 def tune(
-    repo: Repo, view: str, smoothings: tuple[float, ...], hours: tuple[float, ...], as_json: bool
+    repo: Repo,
+    view: str,
+    smoothings: tuple[float, ...],
+    hours: tuple[float, ...],
+    memories: tuple[float, ...],
+    as_json: bool,
 ) -> None:
-    """Pick smoothing and half-life for each key of VIEW, by held-out loss."""
+    """Pick smoothing and horizon for each key of VIEW, by held-out loss."""
     with repo.encodings() as encodings:
         result = encodings.tune(
-            view, smoothings=smoothings, half_lives=[timedelta(hours=h) or None for h in hours]
+            view,
+            smoothings=smoothings,
+            half_lives=[timedelta(hours=h) or None for h in hours],
+            memories=[memory or None for memory in memories],
         )
     if as_json:
         print_json(result.model_dump() | {"definition": result.definition})
         return
+    click.echo(f"Squared error, {result.method}. --json has every point.")
+    print_table(
+        ["key", "smoothing", "horizon", "loss"],
+        ([key.key, key.best.smoothing, key.best.horizon, key.best.loss] for key in result.keys),
+    )
     for key in result.keys:
-        half_lives = list(dict.fromkeys(point.half_life for point in key.curve))
-        rows: dict[float, list[object]] = {}
-        for point in key.curve:
-            rows.setdefault(point.smoothing, [point.smoothing]).append(
-                f"{point.loss:.6g}{' *' * (point == key.best)}"
-            )
-        click.echo(f"{key.key}: squared error, {result.method}")
-        print_table(["smoothing", *(str(each or "no decay") for each in half_lives)], rows.values())
-        click.echo()
-    click.echo(result.definition)
+        for option in key.at_edge:
+            flag = f"--{option.replace('_', '-')}"
+            click.echo(f"{key.key}: the best {option} is at the edge of the grid. Try {flag}.")
+    click.echo(f"\n{result.definition}")
+
+
+@click.command()
+@click.argument("view")
+@click.option(
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="COLUMN",
+    help="A column that the model has beside the encodings.",
+)
+@click.option("--row-id", metavar="COLUMN", help="One that identifies a row, to try KFold too.")
+@click.option("--seconds", default=60.0, show_default=True, help="About how long to take.")
+@json_option
+@click.pass_obj
+def suggest(
+    repo: Repo,
+    view: str,
+    inputs: tuple[str, ...],
+    row_id: str | None,
+    seconds: float,
+    as_json: bool,
+) -> None:
+    """Find the definition that predicts best, from VIEW's source, target and keys."""
+    with repo.encodings() as encodings:
+        result = encodings.suggest(view, inputs=inputs, row_id=row_id, seconds=seconds)
+    if as_json:
+        print_json(result.evidence.model_dump() | {"code": result.code})
+        return
+    _print_models(result.evidence.trials)
+    click.echo(f"\n{result!r}", nl=False)
 
 
 @click.command()
@@ -122,7 +163,7 @@ def tune(
 @json_option
 @click.pass_obj
 def rank(repo: Repo, view: str, as_json: bool) -> None:
-    """Order the keys of VIEW by their signal."""
+    """Order the keys of VIEW by what they gain on held-out labels."""
     with repo.encodings() as encodings:
         result = encodings.rank(view)
     (print_json if as_json else _print_models)(result)
@@ -236,4 +277,4 @@ def _movers(movers: list[Any]) -> str:
     )
 
 
-COMMANDS = [audit, explain, tune, rank, diff, drift, report]
+COMMANDS = [audit, explain, suggest, tune, rank, diff, drift, report]

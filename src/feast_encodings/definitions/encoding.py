@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from feast_encodings.definitions import limits
 from feast_encodings.definitions.evidence import ALL_HISTORY
 from feast_encodings.definitions.features import Feature
-from feast_encodings.definitions.keys import AnyKey, Key, with_ancestors
+from feast_encodings.definitions.keys import AnyKey, Bins, Key, with_ancestors
 from feast_encodings.definitions.model import Model, Name
 from feast_encodings.definitions.schemes import Expanding, Scheme
 from feast_encodings.definitions.statistics.base import AnyStatistic, Statistic
@@ -51,16 +51,38 @@ class Encoding(Model):
 
     @property
     def key_columns(self) -> list[str]:
+        """As labels and versions name them."""
         return list(dict.fromkeys(c for key in self.keys for level in key.levels for c in level))
 
     @property
+    def bins(self) -> dict[str, Bins]:
+        """By their name among `key_columns`."""
+        keys = (each for key in self.keys for each in key.lineage if each.bins)
+        found = (Bins(*pair) for key in keys for pair in (key.bins or {}).items())
+        return {bins.name: bins for bins in found}
+
+    def column_for(self, name: str) -> str:
+        """The column of a source or a request that a key's column is taken from."""
+        return bins.column if (bins := self.bins.get(name)) else name
+
+    @property
     def category_columns(self) -> dict[str, str]:
-        """The source columns whose values are matched and not measured, each with its role."""
+        """The columns of labels whose values are matched and not measured, each with its role."""
         return {**self.scheme.columns, **dict.fromkeys(self.key_columns, "a key")}
 
     @property
     def columns(self) -> dict[str, str]:
-        return {**self.category_columns, **self.target.columns}
+        """The source columns that it reads, each with its role."""
+        return {**self._matched, **self.target.columns}
+
+    @property
+    def _matched(self) -> dict[str, str]:
+        return {self.column_for(name): role for name, role in self.category_columns.items()}
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _none_is_no_column(cls, target: object) -> object:
+        return Target(None) if target is None else target
 
     @field_validator("keys", mode="before")
     @classmethod
@@ -77,7 +99,7 @@ class Encoding(Model):
     @model_validator(mode="after")
     def _labels_cannot_leak(self) -> Self:
         target = self.target
-        if role := self.category_columns.get(target.column):
+        if role := self._matched.get(target.column or ""):
             raise ValueError(
                 f"the target '{target.column}' is also {role}, so each row's encoding would "
                 "give away its label. Use another column"
@@ -93,12 +115,17 @@ class Encoding(Model):
     @model_validator(mode="after")
     def _statistics_fit(self) -> Self:
         for name, statistic in (s for key in self.keys for s in self.statistics_of(key).items()):
+            if statistic.reads_labels and self.target.column is None:
+                raise ValueError(
+                    f"'{name}' needs labels, and there is no target. Pass one, or statistics of "
+                    "Count, Frequency and Code alone"
+                )
             if refusal := statistic.refusal(self.target):
                 raise ValueError(f"'{name}' does not fit the target: {refusal}")
             if statistic.horizon != ALL_HISTORY and not isinstance(self.scheme, Expanding):
                 raise ValueError(
-                    f"'{name}' has a half_life or a window, but {self.scheme.type} ignores time. "
-                    "Remove it, or use Expanding"
+                    f"'{name}' has a half_life, a memory or a window, but {self.scheme.type} "
+                    "ignores time. Remove it, or use Expanding"
                 )
         return self
 

@@ -26,6 +26,12 @@ class Horizon:
 
     half_life: timedelta | None = None
     window: timedelta | None = None
+    #: A half-life that is counted in the category's later labels, not in time.
+    memory: float | None = None
+
+    @property
+    def decays(self) -> bool:
+        return bool(self.half_life or self.memory)
 
 
 ALL_HISTORY = Horizon()
@@ -34,7 +40,7 @@ ALL_HISTORY = Horizon()
 class Level(Enum):
     CATEGORY = auto()  # the labels of the row's category
     OVERALL = auto()  # the labels of every category
-    MEANS = auto()  # one mean for each category
+    ACROSS = auto()  # the states of a key's categories, taken together
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,9 @@ class Evidence:
 
     @property
     def overall(self) -> "Evidence":
-        return replace(self, scope=Scope(Level.OVERALL, self.scope.horizon))
+        """Every category. Under a memory, a label's weight depends on which one it is in."""
+        level = Level.ACROSS if self.scope.horizon.memory else Level.OVERALL
+        return replace(self, scope=Scope(level, self.scope.horizon))
 
     @property
     def history(self) -> "Evidence":
@@ -119,12 +127,12 @@ class Evidence:
     @property
     def categories(self) -> str:
         """K: how many categories have a label."""
-        return replace(self, scope=Scope(Level.MEANS, self.scope.horizon)).state(CATEGORIES)
+        return replace(self, scope=Scope(Level.ACROSS, self.scope.horizon)).state(CATEGORIES)
 
     @property
     def variance_of_means(self) -> str:
         """Of the population of categories, each counted once."""
-        return replace(self, scope=Scope(Level.MEANS, self.scope.horizon)).state(VARIANCE_OF_MEANS)
+        return replace(self, scope=Scope(Level.ACROSS, self.scope.horizon)).state(VARIANCE_OF_MEANS)
 
 
 def ratio(numerator: str, denominator: str) -> str:

@@ -42,7 +42,7 @@ class Feature:
 
     @cached_property
     def columns(self) -> Columns:
-        levels = self.key.levels if self.statistic.inherits else [self.key.columns]
+        levels = self.key.levels if self.statistic.inherits else [self.key.grouping]
         return tuple(dict.fromkeys(column for level in reversed(levels) for column in level))
 
     @cached_property

@@ -70,6 +70,6 @@ SCATTER = Measure(
     inputs=(WEIGHT, TOTAL),
 )
 
-# Of Level.MEANS: an aggregate of the means that `inputs` give.
+# Of Level.ACROSS: an aggregate of the means that `inputs` give.
 CATEGORIES = Measure("count", inputs=(WEIGHT, TOTAL))
 VARIANCE_OF_MEANS = Measure("var_pop", inputs=(WEIGHT, TOTAL))

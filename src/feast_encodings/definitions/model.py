@@ -1,7 +1,7 @@
 """The base of every definition."""
 
 from datetime import timedelta
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -52,17 +52,22 @@ class Model(BaseModel):
         except ValidationError as error:
             raise DefinitionError(f"{model.__name__}: {_explain(model, error)}") from None
 
+    def with_(self, **changes: Any) -> Self:
+        """A copy with other values for some fields, checked like any other."""
+        return type(self)(**dict(iter(self)) | changes)
+
     @property
     def summary(self) -> str:
         """As a user would write it: without the defaults."""
         fields = type(self).model_fields
         given = {name: value for name, value in self if value != fields[name].default}
-        return f"{type(self).__name__}({', '.join(f'{n}={_written(v)}' for n, v in given.items())})"
+        return f"{type(self).__name__}({', '.join(f'{n}={written(v)}' for n, v in given.items())})"
 
 
-def _written(value: object) -> str:
+def written(value: object) -> str:
+    """As Python."""
     if isinstance(value, dict):
-        return f"{{{', '.join(f'{name!r}: {_written(each)}' for name, each in value.items())}}}"
+        return f"{{{', '.join(f'{name!r}: {written(each)}' for name, each in value.items())}}}"
     if isinstance(value, timedelta):
         units = ("days", "hours", "minutes", "seconds", "microseconds")
         unit = next(unit for unit in units if not value % timedelta(**{unit: 1}))

@@ -47,6 +47,11 @@ class _Fitted(Model):
     noise: float = Field(default=0, ge=0)
 
     @property
+    def step(self) -> int:
+        """Any instant can be a version's cutoff."""
+        return 1
+
+    @property
     def columns(self) -> dict[str, str]:
         """The source columns that it reads, each with its role."""
         roles = ("order_by", "fold_column", "group", "row_id")

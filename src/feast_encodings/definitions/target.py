@@ -21,11 +21,13 @@ class Target(Model):
     With `matures_after`, a row counts from event time + `matures_after`, as 0 unless its label was
     known by then. Use it where only positives are ever reported.
 
+    With None for a column there is no label, and every row counts from its event time.
+
     >>> Target("outcome", positive="fraud", known_at="decided_at").columns
     {'outcome': 'the target', 'decided_at': 'known_at'}
     """
 
-    column: Name = Field(kw_only=False)
+    column: Name | None = Field(kw_only=False)
     known_at: Name | None = None
     delay: Duration | None = None
     positive: Scalar | None = None
@@ -49,7 +51,7 @@ class Target(Model):
 
     @property
     def is_dated(self) -> bool:
-        return self.known_at is not None or self.delay is not None
+        return self.column is None or self.known_at is not None or self.delay is not None
 
     @property
     def is_weighted(self) -> bool:
@@ -57,6 +59,9 @@ class Target(Model):
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
+        for other in ("positive", "classes", "trials", "matures_after"):
+            if self.column is None and getattr(self, other) is not None:
+                raise ValueError(f"{other} is about a label. Name its column, or remove {other}")
         for other in ("positive", "trials", "matures_after"):
             if self.classes and getattr(self, other) is not None:
                 raise ValueError(f"{other} is for one label, not for classes. Keep one of the two")

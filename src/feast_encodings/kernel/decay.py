@@ -15,6 +15,8 @@ from feast_encodings.definitions.evidence import number
 
 HALF_LIVES_IN_ERA = 768
 _CENTRE = HALF_LIVES_IN_ERA // 2
+#: What a label weighs at the start of its era.
+FIRST_GROWTH = 2.0**-_CENTRE
 _ELAPSED = f"(position + {-FIRST_INSTANT})"
 
 

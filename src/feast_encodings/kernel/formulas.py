@@ -69,7 +69,7 @@ class Formulas:
         return f"CASE WHEN {blend.when} THEN {known} ELSE {unknown} END"
 
     def state(self, scope: Scope, measure: Measure, decayed: bool) -> str:
-        if measure == WEIGHT and not (scope.horizon.half_life or self._weighted):
+        if measure == WEIGHT and not (scope.horizon.decays or self._weighted):
             measure = ROWS  # equal when every label weighs 1, and faster
         if measure not in self.needs.setdefault(scope, []):
             self.needs[scope].append(measure)
@@ -101,6 +101,6 @@ def needs_of(formulas: Iterable[Formulas], level: Level) -> Needs:
 
 def needs_by_key(formulas: Mapping[Columns, Formulas]) -> list[tuple[Columns, Needs]]:
     """Each of one level. The key () is all labels together, whose state all keys share."""
-    levels = (Level.CATEGORY, Level.MEANS)
+    levels = (Level.CATEGORY, Level.ACROSS)
     own = [(key, needs_of([each], level)) for level in levels for key, each in formulas.items()]
     return [((), needs_of(formulas.values(), Level.OVERALL)), *own]

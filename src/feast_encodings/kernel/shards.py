@@ -82,7 +82,7 @@ class Shards:
         bits = self._shard_bits(len(categories))
         means = [
             self._finder(state, (key,), rows, lambda: (slice(None), codes))
-            for state in self._states([formulas], Level.MEANS)
+            for state in self._states([formulas], Level.ACROSS)
         ]
         of_labels = cache(lambda: shards(codes, bits))
 

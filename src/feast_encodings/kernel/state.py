@@ -1,6 +1,6 @@
-"""The two ways to get from labels to state, and the choice between them."""
+"""The three ways to get from labels to state, and the choice between them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -12,6 +12,7 @@ from feast_encodings.definitions.measures import Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.finder import Finder
 from feast_encodings.kernel.formulas import Needs
+from feast_encodings.kernel.memories import Memories, without_memory
 from feast_encodings.kernel.sums import RunningSums
 from feast_encodings.kernel.visibility import AtCutoff, Visibility
 from feast_encodings.kernel.windows import Windows
@@ -45,13 +46,29 @@ def states_for(
     needs: Needs, visibility: Visibility, target: Target, database: Database
 ) -> list[State]:
     """The needs must be of one level."""
-    sums = {s: m for s, m in needs.items() if RunningSums.can_compute(s, list(m), visibility)}
-    others = [
-        Windows(s, m, visibility, target, database) for s, m in needs.items() if s not in sums
-    ]
+    sums: dict[Scope, Sequence[Measure]] = {}
+    memories: dict[Scope, dict[Scope, Sequence[Measure]]] = {}
+    states: list[State] = []
+    for scope, measures in needs.items():
+        if scope.horizon.memory:
+            memories.setdefault(without_memory(scope), {})[scope] = measures
+        elif RunningSums.can_compute(scope, list(measures), visibility):
+            sums[scope] = measures
+        else:
+            states.append(Windows(scope, measures, visibility, target, database))
+    states += [Memories(each, visibility, target, database) for each in memories.values()]
     if not sums or isinstance(visibility, AtCutoff):
-        return [*others]
-    return [RunningSums(sums, visibility, target, database), *others]
+        return states
+    return [RunningSums(sums, visibility, target, database), *states]
+
+
+def state_of(
+    scope: Scope, measures: Sequence[Measure], at: AtCutoff, target: Target, database: Database
+) -> Windows | Memories:
+    """For one scope at a cutoff, whose cells can be stored."""
+    (state,) = states_for({scope: measures}, at, target, database)
+    assert isinstance(state, Windows | Memories)
+    return state
 
 
 def prepared(labels: pa.Table, states: Iterable[State]) -> pa.Table:

@@ -1,8 +1,7 @@
 """State made of plain sums, which is nearly all that users ask for.
 
-A window with partitions costs DuckDB five times what one without does. So the labels are sorted
-once, by category and slot, and each sum runs straight through them, restarting at each category.
-A row out of fold gets the sum before its fold plus the sum after it.
+The labels are sorted once, by category and slot, and each sum runs straight through them. A row
+out of fold gets the sum before its fold plus the sum after it.
 """
 
 from collections.abc import Mapping
@@ -12,7 +11,6 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from feast_encodings.common.arrays import Floats, Ints, Mask, in_order, mostly_repeats, to_numpy
 from feast_encodings.common.database import Database
@@ -21,17 +19,12 @@ from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import ALL_HISTORY, Scope
 from feast_encodings.definitions.measures import Measure
 from feast_encodings.definitions.target import Target
-from feast_encodings.errors import DataError
 from feast_encodings.kernel.decay import Decay
 from feast_encodings.kernel.finder import Finder, Ruler
 from feast_encodings.kernel.formulas import Needs, column_of
 from feast_encodings.kernel.queries import label_columns
+from feast_encodings.kernel.running import Sums, changes, running_sums
 from feast_encodings.kernel.visibility import OtherFolds, Timeline, Visibility
-
-#: Adding this and taking it away again brings a running sum back to exactly 0.
-_RESET = 2.0**1023
-
-Sums = dict[str, NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
@@ -98,7 +91,7 @@ class RunningSums:
         codes = cells // ruler.width
         if isinstance(self.visibility, OtherFolds):
             return self._out_of_fold(ruler, cells, codes, sums)
-        starts, eras = _changes(codes), {}
+        starts, eras = changes(codes), {}
         running: Sums = {}
         for half_life, names in self._half_lives.items():
             own = {name: sums[name] for name in names}
@@ -108,7 +101,7 @@ class RunningSums:
                 running |= self._across_eras(own, starts, era, half_life)
                 eras[half_life] = np.append(FIRST_INSTANT, (era * slots + first) * self._step)
             else:
-                running |= self._running(own, starts)
+                running |= running_sums(own, starts, self.database)
         ages = {column_of(s, None): eras[h] for s in self.needs if (h := s.horizon.half_life)}
         return Finder(ruler, cells, self._named({n: [c] for n, c in running.items()}), eras=ages)
 
@@ -127,8 +120,8 @@ class RunningSums:
         return ruler, cells, {name: to_numpy(rows[name]) for name in self._summands}
 
     def _across_eras(self, sums: Sums, starts: Mask, era: Ints, half_life: timedelta) -> Sums:
-        restarts = starts | _changes(era)
-        running, firsts = self._running(sums, restarts), np.flatnonzero(restarts)
+        restarts = starts | changes(era)
+        running, firsts = running_sums(sums, restarts, self.database), np.flatnonzero(restarts)
         if len(carried := np.flatnonzero(~starts[firsts])):
             rows, lengths = firsts[carried], np.diff(firsts, append=len(era))
             half_lives = self._era(half_life)[1] * self._step / nanoseconds(half_life)
@@ -140,12 +133,12 @@ class RunningSums:
         return running
 
     def _out_of_fold(self, ruler: Ruler, cells: Ints, codes: Ints, sums: Sums) -> Finder:
-        starts, firsts = _changes(codes), np.flatnonzero(_changes(cells))
+        starts, firsts = changes(codes), np.flatnonzero(changes(cells))
         ends, lasts = np.roll(starts, -1), np.roll(firsts - 1, -1) % max(len(cells), 1)
-        forwards = self._running(sums, starts)
+        forwards = running_sums(sums, starts, self.database)
         # Whole numbers do not round, so the sum after a fold is the total less the sum so far.
         rounding = {name: column[::-1] for name, column in sums.items() if not _is_whole(column)}
-        backwards = self._running(rounding, ends[::-1])
+        backwards = running_sums(rounding, ends[::-1], self.database)
         is_first, is_last, parts = starts[firsts], ends[lasts], {}
         for name, so_far in forwards.items():
             totals = so_far[ends]
@@ -157,30 +150,6 @@ class RunningSums:
         whole = np.zeros(ruler.categories, np.int32)
         whole[codes[ends]] = np.arange(ends.sum()) + len(firsts) + 1
         return Finder(ruler, cells[firsts], self._named(parts), whole=whole)
-
-    def _running(self, sums: Sums, starts: Mask) -> Sums:
-        """Each column's sum so far, from the last row that `starts` marks."""
-        running = {name: column.astype(float) for name, column in sums.items()}
-        for name in (name for name, column in sums.items() if (column == 1).all()):
-            positions = np.arange(1.0, len(starts) + 1)
-            running[name] = positions - np.maximum.accumulate(np.where(starts, positions - 1, 0))
-            sums = {other: column for other, column in sums.items() if other != name}
-        # A row that is alone in its run is its own sum.
-        rows = np.flatnonzero(~(starts & np.roll(starts, -1))) if sums else np.arange(0)
-        if not len(rows):
-            return running
-        places = np.arange(len(rows)) + 2 * np.cumsum(starts := starts[rows])
-        zeros, spaced = places[starts] - 1, {}
-        for name in sums:
-            spaced[name] = column = np.empty(places[-1] + 1)
-            column[places], column[zeros - 1], column[zeros] = running[name][rows], _RESET, -_RESET
-        windows = {name: f"sum({name}) OVER (ROWS UNBOUNDED PRECEDING)" for name in sums}
-        found = self.database.query(f"SELECT {select_list(windows)} FROM t", t=pa.table(spaced))
-        for name in sums:
-            if (column := to_numpy(found[name]))[zeros].any():
-                raise DataError("labels or weights past 1e170 cannot be added up. Scale them down.")
-            running[name][rows] = column[places]
-        return running
 
     def _named(self, parts: Mapping[str, list[Floats]]) -> dict[str, pa.Array]:
         """Under the names that formulas read, and with a first row for no labels."""
@@ -217,13 +186,6 @@ class RunningSums:
 
 def _summand_name(scope: Scope, measure: Measure) -> str:
     return column_of(Scope(horizon=scope.horizon), measure)
-
-
-def _changes(values: Ints) -> Mask:
-    """The rows that differ from the one before, and the first."""
-    changes = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=changes[1:])
-    return changes
 
 
 def _is_whole(column: Floats) -> bool:

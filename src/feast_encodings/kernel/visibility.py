@@ -52,7 +52,8 @@ class AtCutoff:
     """Every row sees the labels whose position is before one cutoff."""
 
     cutoff: int
-    step = 1
+    #: From one cutoff of the scheme to the next.
+    step: int = 1
 
     def slot(self, horizon: Horizon) -> str:
         return "0"

@@ -116,7 +116,7 @@ class Windows:
 
     @property
     def _query(self) -> StateQuery:
-        make = MeansQuery if self.scope.level is Level.MEANS else StateQuery
+        make = MeansQuery if self.scope.level is Level.ACROSS else StateQuery
         return make(self.scope, self.measures, self.visibility, self.target)
 
     @property

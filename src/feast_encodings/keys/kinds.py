@@ -84,6 +84,9 @@ class Kind(StrEnum):
             return NO_MATCH
 
 
+NUMBERS = (Kind.INTEGER, Kind.UNSIGNED, Kind.WIDE_INTEGER, Kind.FLOAT, Kind.FLOAT32, Kind.BOOLEAN)
+
+
 def refuse_rounded_ids(floats: NDArray[Any]) -> None:
     """From 2^53 on, or 2^24 in a float32, several integers share one float."""
     size = np.abs(floats)

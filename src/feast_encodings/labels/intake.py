@@ -20,6 +20,7 @@ from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.definitions.statistics.code import Code
 from feast_encodings.definitions.target import Target
 from feast_encodings.errors import DataError, DefinitionError
+from feast_encodings.keys.binning import kind_by, values_by
 from feast_encodings.keys.declared import declared_numbers
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.matching import stored_form, stored_key
@@ -36,7 +37,8 @@ class Intake:
     event_time: str
     schema: pa.Schema
     database: Database
-    with_event_times: bool = False
+    #: For analysis: other columns for the labels to keep, along with their event times.
+    studied: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         schema = self.schema
@@ -57,11 +59,12 @@ class Intake:
         for key in self.encoding.keys:
             for code in self.encoding.statistics_of(key).values():
                 if isinstance(code, Code):
-                    declared_numbers(code.categories or (), key.columns, self.kinds)
+                    declared_numbers(code.categories or (), key.grouping, self.kinds)
 
     @property
     def _needed(self) -> dict[str, str]:
-        return {**self.encoding.columns, self.event_time: "the source's timestamp_field"}
+        inputs = dict.fromkeys(self.studied or (), "an input")
+        return {**inputs, **self.encoding.columns, self.event_time: "the source's timestamp_field"}
 
     @property
     def columns(self) -> list[str]:
@@ -71,7 +74,11 @@ class Intake:
 
     @property
     def kinds(self) -> dict[str, Kind]:
-        return {c: Kind.of(c, self.schema.field(c).type) for c in self.encoding.category_columns}
+        encoding, schema = self.encoding, self.schema
+        return {
+            name: kind_by(encoding.bins, name, schema.field(encoding.column_for(name)).type)
+            for name in encoding.category_columns
+        }
 
     def labels(self, rows: pa.Table) -> Labels:
         skipped: Counter[str] = Counter()
@@ -90,7 +97,7 @@ class Intake:
             "far in the future": times < LAST_INSTANT,
         }
         numbers = {TIME: times, **self._weighed(rows, values)}
-        if self.with_event_times:
+        if self.studied is not None:
             numbers[EVENT] = read_times(self.event_time, rows[self.event_time])[0]
         if WEIGHT in numbers:
             present["no weight"] = ~np.isnan(numbers[WEIGHT])
@@ -104,7 +111,12 @@ class Intake:
             numbers[LABEL] = small
 
         kinds, keys = self.kinds, self.encoding.key_columns
-        table = pa.table({**{name: rows[name] for name in kinds}, **numbers})
+        bins, column_for = self.encoding.bins, self.encoding.column_for
+        columns = {
+            name: values_by(bins, name, rows[column_for(name)], kinds[name]) for name in kinds
+        }
+        columns |= {name: rows[name] for name in self.studied or () if name not in kinds}
+        table = pa.table(columns | numbers)
         table = table if usable.all() else table.filter(usable)
 
         def store(name: str) -> pa.Array:
@@ -146,17 +158,17 @@ class Intake:
 
     def _weighed(self, rows: pa.Table, values: Floats) -> dict[str, Floats]:
         """LABEL, and WEIGHT if there is one. With trials, LABEL is what the row adds to the sum."""
-        target = self.encoding.target
+        target, name = self.encoding.target, str(self.encoding.target.column)
         weight = weights(rows, target.weight, "weight") if target.weight else None
         trials = weights(rows, target.trials, "trials") if target.trials else None
         if not target.classes and any(
             f.statistic.needs_binary_labels for f in self.encoding.features
         ):
-            check_binary(target.column, values, trials)
+            check_binary(name, values, trials)
         if trials is None:
             return {LABEL: values} if weight is None else {LABEL: values, WEIGHT: weight}
         impossible = (trials == 0) & (np.abs(values) > 0)
-        refuse(target.column, values, impossible, "not 0 though their trials are", "Fix the trials")
+        refuse(name, values, impossible, "not 0 though their trials are", "Fix the trials")
         if weight is None:
             return {LABEL: values, WEIGHT: trials}
         return {LABEL: values * weight, WEIGHT: trials * weight}

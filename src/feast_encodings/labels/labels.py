@@ -85,6 +85,12 @@ class Labels:
         """Bytes: a rough guide to how long a key takes."""
         return int(self.table.select(columns).nbytes)
 
+    def with_key(self, name: str, kind: Kind, values: pa.Array) -> "Labels":
+        columns = dict(zip(self.table.column_names, self.table.columns, strict=True))
+        return replace(
+            self, table=pa.table(columns | {name: values}), kinds={**self.kinds, name: kind}
+        )
+
     def before(self, cutoff: int) -> "Labels":
         return self._where(self.times < cutoff)
 

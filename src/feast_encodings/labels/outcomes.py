@@ -9,15 +9,14 @@ from numpy.typing import NDArray
 from feast_encodings.common.arrays import Floats, Mask, coded, decoded, to_numpy
 from feast_encodings.definitions.target import Target
 from feast_encodings.errors import DataError, DefinitionError
-from feast_encodings.keys.kinds import Kind
+from feast_encodings.keys.kinds import NUMBERS, Kind
 from feast_encodings.keys.matching import ABSENT, Wanted, stored_form
-
-_NUMBERS = (Kind.INTEGER, Kind.UNSIGNED, Kind.WIDE_INTEGER, Kind.FLOAT, Kind.FLOAT32, Kind.BOOLEAN)
 
 
 def label_values(rows: pa.Table, target: Target) -> tuple[Floats, tuple[str, ...] | None]:
     """Each row's label, or its class's index, or NaN; and some labels if `positive` is absent."""
-    name = target.column
+    if (name := target.column) is None:
+        return np.zeros(rows.num_rows), None
     if target.positive is None and not target.classes:
         fix = f"Say which value counts as 1, as in Target('{name}', positive=...), or pass classes="
         return _numbers(rows, name, "the target", fix), None
@@ -50,7 +49,7 @@ def check_binary(name: str, values: Floats, trials: Floats | None) -> None:
 
 def _numbers(rows: pa.Table, name: str, role: str, fix: str) -> Floats:
     kind = Kind.of(name, rows[name].type)
-    if kind not in _NUMBERS and not pa.types.is_null(rows[name].type):
+    if kind not in NUMBERS and not pa.types.is_null(rows[name].type):
         raise DefinitionError(f"{role} '{name}' holds {kind}, not numbers. {fix}.")
     values = to_numpy(decoded(rows[name]).cast(pa.float64(), safe=False))
     refuse(name, values, np.isinf(values), "infinite", "Make them null or finite")

@@ -191,10 +191,16 @@ class Builder:
         """The earlier summaries that still hold; and labels, with the summaries that lack them."""
         unsummarized, stored = self._unsummarized(tables), self.archive.tables
         earlier: dict[str, list[Callable[[], pa.Table]]] = {}
-        by_start = defaultdict(list)
+        by_start, base = defaultdict(list), self._base
+        # A memory's summary has lost the order of its labels, so a late one has no place in it.
+        has_late = base and any(
+            max(table.times[0], since) < nanoseconds(base.cutoff)
+            for table, since in unsummarized or ()
+        )
         for name, (_, state) in subjects.items():
-            files = self._base.summaries.get(name, ()) if self._base else ()
-            if files and unsummarized is not None and all(map(stored.has, files)):
+            files = base.summaries.get(name, ()) if base else ()
+            holds = unsummarized is not None and not (has_late and state.scope.horizon.memory)
+            if files and holds and all(map(stored.has, files)):
                 earlier[name] = [partial(stored.get, file) for file in files]
             else:
                 window = state.scope.horizon.window

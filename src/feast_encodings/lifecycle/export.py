@@ -33,11 +33,11 @@ def values_table(archive: Archive, version: Version, key: str | None) -> pa.Tabl
 
 
 def _of_key(archive: Archive, version: Version, key: Key) -> pa.Table:
-    values = archive.values(next(v for v in version.values if v.columns == key.columns)).table
+    values = archive.values(next(v for v in version.values if v.columns == key.grouping)).table
     terms = {
-        name: to_numpy(values[name]) for name in values.column_names if name not in key.columns
+        name: to_numpy(values[name]) for name in values.column_names if name not in key.grouping
     }
-    table = values.select(key.columns)
+    table = values.select(key.grouping)
     for feature in (feature for feature in version.definition.features if feature.key == key):
         if len(feature.terms) > 1:  # the value depends on the row's parent too
             found = {term.name: terms[term.name] for term in feature.terms[-2:]}

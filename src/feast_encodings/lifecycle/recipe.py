@@ -1,7 +1,7 @@
 """A definition with its source: what versions are built from."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -34,7 +34,7 @@ class Recipe:
     encoding: Encoding
     source: Source
     database: Database
-    with_event_times: bool = False
+    studied: Sequence[str] | None = None
 
     @cached_property
     def intake(self) -> Intake:
@@ -43,7 +43,7 @@ class Recipe:
             self.source.event_time,
             self.source.schema,
             self.database,
-            self.with_event_times,
+            self.studied,
         )
 
     @cached_property
@@ -126,7 +126,7 @@ def cutoff_at(scheme: Scheme, time: datetime) -> datetime:
 def rounded(scheme: Scheme, cutoff: datetime) -> datetime:
     """The latest cutoff that the scheme has, no later than this one or than now."""
     time = nanoseconds(min(as_utc(cutoff), datetime.now(UTC)))
-    time -= time % (scheme.step if isinstance(scheme, Expanding) else 1)
+    time -= time % scheme.step
     if time < FIRST_INSTANT:
         raise RequestError("the cutoff is before 1900, when no label is. Pass a later one.")
     return instant(time)

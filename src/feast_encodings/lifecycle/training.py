@@ -90,7 +90,8 @@ class Training:
         scheme = self.encoding.scheme
         if isinstance(scheme, Expanding):
             return self
-        return replace(self, roll_call=RollCall(scheme.row_id, aliased))
+        names = [n for n in self.encoding.key_columns if self.encoding.column_for(n) in aliased]
+        return replace(self, roll_call=RollCall(scheme.row_id, names))
 
     def features(self, names: Sequence[str]) -> list[Feature]:
         known = {feature.name: feature for feature in self.encoding.features}

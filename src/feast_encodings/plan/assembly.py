@@ -32,7 +32,7 @@ def assemble(
         if not isinstance(code, Code):
             values[feature.name] = compose(parts)
             continue
-        columns = feature.key.columns
+        columns = feature.key.grouping
         if (columns, code) not in numbers:
             numbers[columns, code] = (
                 parts[0].astype(np.int64) if parts else _numbers(code, columns, kinds, spelling)

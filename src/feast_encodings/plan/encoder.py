@@ -18,6 +18,7 @@ from feast_encodings.definitions.keys import Columns
 from feast_encodings.execute.executor import Executor
 from feast_encodings.kernel.asks import Asks
 from feast_encodings.kernel.shards import Shards
+from feast_encodings.kernel.visibility import AtCutoff
 from feast_encodings.keys.categories import spelled
 from feast_encodings.keys.hashing import Hashes, identities
 from feast_encodings.keys.kinds import Kind
@@ -76,7 +77,7 @@ class Encoder:
         labels, (terms, summed) = self.load_labels(), final_terms(self.encoding)
         with logged("Computed final values", len(labels)):
             numbers = vocabularies(self.encoding.features, labels, self.vocabularies)
-            tables = value_tables(terms, labels, cutoff, self.database, numbers)
+            tables = value_tables(terms, labels, self._at(cutoff), self.database, numbers)
         kept, sums = zip(*(table.without(summed) for table in tables), strict=True)
         final = Final(
             cutoff,
@@ -91,7 +92,7 @@ class Encoder:
         """Any terms, for every category that has a label before the cutoff."""
         labels = self.load_labels()
         numbers = vocabularies(self.encoding.features, labels, self.vocabularies)
-        return value_tables(terms, labels, cutoff, self.database, numbers)
+        return value_tables(terms, labels, self._at(cutoff), self.database, numbers)
 
     def encode(
         self, rows: Rows, features: list[Feature], roll_call: RollCall | None = None
@@ -135,6 +136,9 @@ class Encoder:
         return LargeFit(
             self.encoding, self.kinds, cutoff, self.vocabularies, executor, self.database
         )
+
+    def _at(self, cutoff: int) -> AtCutoff:
+        return AtCutoff(cutoff, self.encoding.scheme.step)
 
     def _request(self, features: list[Feature]) -> Request:
         cutoff = self.final.cutoff if self.final else None

@@ -75,11 +75,11 @@ class Final:
 def value_tables(
     terms: Mapping[Columns, Sequence[Term]],
     labels: Labels,
-    cutoff: int,
+    at: AtCutoff,
     database: Database,
     vocabularies: Mapping[Columns, Vocabulary],
 ) -> list[ValueTable]:
-    visible = labels.times < cutoff
+    visible = labels.times < at.cutoff
     everything = visible.all()
 
     @cache
@@ -93,8 +93,8 @@ def value_tables(
                 break
         return np.append(np.flatnonzero(seen), ABSENT)
 
-    shards = Shards(labels, labels.times, AtCutoff(cutoff), database)
-    values = shards.terms(terms, lambda key: Asks.at(asked(key), cutoff))
+    shards = Shards(labels, labels.times, at, database)
+    values = shards.terms(terms, lambda key: Asks.at(asked(key), at.cutoff))
     with_numbers(values, terms, lambda key: np.append(vocabularies[key].numbers, 0)[asked(key)])
 
     def table(key: Columns) -> ValueTable:
@@ -111,7 +111,7 @@ def final_terms(encoding: Encoding) -> tuple[dict[Columns, list[Term]], dict[str
     for feature in encoding.features:
         if isinstance(woe := feature.statistic, WoE):
             summed[name := f"{feature.name}:information"] = feature.name
-            columns = feature.key.columns
+            columns = feature.key.grouping
             terms[columns].append(Term(name, columns, woe.information, feature.variant))
     for key in encoding.keys:
         for columns in key.levels:

@@ -23,6 +23,8 @@ from feast_encodings.definitions.schemes import Fitted
 from feast_encodings.execute.executor import Executor, Inbox, Message, Result
 from feast_encodings.kernel.asks import Asks
 from feast_encodings.kernel.formulas import Formulas, Seen, needs_by_key
+from feast_encodings.kernel.memories import Memories
+from feast_encodings.kernel.state import state_of
 from feast_encodings.kernel.visibility import AtCutoff
 from feast_encodings.kernel.windows import Windows
 from feast_encodings.keys.kinds import Kind
@@ -52,7 +54,7 @@ class Subject(NamedTuple):
     """What one summary is of. The key () is all labels together."""
 
     key: Columns
-    state: Windows
+    state: Windows | Memories
 
 
 @dataclass(frozen=True)
@@ -184,9 +186,9 @@ class _Steps:
 
     @cached_property
     def subjects(self) -> dict[str, Subject]:
-        visibility, target = AtCutoff(self.cutoff), self.encoding.target
+        visibility, target = AtCutoff(self.cutoff, self.encoding.scheme.step), self.encoding.target
         found = (
-            Subject(key, Windows(scope, measures, visibility, target, self.database))
+            Subject(key, state_of(scope, measures, visibility, target, self.database))
             for key, needs in needs_by_key(self.formulas)
             for scope, measures in needs.items()
         )

@@ -50,7 +50,7 @@ class StateLookup:
     @property
     def is_across_categories(self) -> bool:
         """Then all of the key's cells meet in one part."""
-        return next(iter(self.needs)).level is Level.MEANS
+        return next(iter(self.needs)).level is Level.ACROSS
 
     @property
     def splits_by_slot(self) -> bool:

@@ -146,7 +146,7 @@ def large_vocabularies(
             )
         table = values_of(first["code"], {name: kinds[name] for name in key})
         labels = Labels(table.append_column(TIME, first["time"]), kinds, target)
-        own = [feature for feature in features if feature.key.columns == key]
+        own = [feature for feature in features if feature.key.grouping == key]
         vocabulary = vocabularies(own, labels, earlier)[key]
         numbers = vocabulary.numbers.astype(float)
         found[key] = vocabulary.table, labels.coded(key)[0].table.append_column(NUMBER, [numbers])

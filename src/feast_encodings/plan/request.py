@@ -14,6 +14,7 @@ from feast_encodings.definitions.features import Feature, Term, terms_of
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.definitions.statistics.code import Code
+from feast_encodings.keys.binning import wanted_by
 from feast_encodings.keys.hashing import Hashes
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.matching import Wanted
@@ -87,7 +88,8 @@ class Request:
         roles |= {self.fitted.row_id: "row_id"} if self.fitted and with_ids else {}
 
         def convert(name: str) -> Wanted:
-            return Wanted.of(name, rows.column(name, roles[name]), self.kinds[name])
+            column = rows.column(self.encoding.column_for(name), roles[name])
+            return wanted_by(self.encoding.bins, name, column, self.kinds[name])
 
         return dict(zip(roles, in_parallel(convert, roles), strict=True))
 

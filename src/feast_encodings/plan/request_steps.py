@@ -85,7 +85,7 @@ class Steps:
     def ask(self, address: Address, rows: Rows) -> Iterator[Message]:
         """A batch of rows as tokens, under the `str` of each key."""
         request, wanted = self.request, self.request.wanted(rows)
-        keys = [*terms_of(request.features), *(f.key.columns for f in request.spelled)]
+        keys = [*terms_of(request.features), *(f.key.grouping for f in request.spelled)]
         keys += [(request.fitted.row_id,)] if request.fitted else []
         columns = {str(key): wanted_tokens([wanted[column] for column in key]) for key in keys}
         if not request.fitted:
@@ -166,7 +166,7 @@ class Steps:
             tokens = (rows if self._is_for_all(table) else rows.filter(is_final))[str(table.key)]
             asks = yield from self._distinct(address, f"table {number}", pa.table({"code": tokens}))
             yield from self._to_part(self.tables, (number,), "asks", asks)
-        kept = [str(f.key.columns) for f in self.request.spelled] + ["is_final", "identity"]
+        kept = [str(f.key.grouping) for f in self.request.spelled] + ["is_final", "identity"]
         yield Message(
             self.answers, address, "rows", rows.select([c for c in rows.column_names if c in kept])
         )

@@ -106,7 +106,7 @@ def _as_text(table: pa.Table) -> pa.Table:
 
 
 def numbered_keys(features: list[Feature]) -> list[Columns]:
-    codes = ((f.key.columns, f.statistic) for f in features if isinstance(f.statistic, Code))
+    codes = ((f.key.grouping, f.statistic) for f in features if isinstance(f.statistic, Code))
     return list(dict.fromkeys(columns for columns, code in codes if code.uses_vocabulary))
 
 
@@ -125,7 +125,7 @@ def with_numbers(
 def _check_overflow(features: list[Feature], key: Columns, categories: int) -> None:
     for feature in features:
         code = feature.statistic
-        if not (isinstance(code, Code) and code.uses_vocabulary and feature.key.columns == key):
+        if not (isinstance(code, Code) and code.uses_vocabulary and feature.key.grouping == key):
             continue
         if overflow := code.overflow(categories):
             raise DataError(f"in key '{feature.key.prefix}', {overflow}.")

@@ -1,5 +1,8 @@
 """The Python API for versions."""
 
+import importlib.util
+import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -15,18 +18,20 @@ from feast_encodings.analysis.drift import Drift, against_data, diff
 from feast_encodings.analysis.explain import Explanation, explain
 from feast_encodings.analysis.rank import KeyRank, rank
 from feast_encodings.analysis.report import report
+from feast_encodings.analysis.search import FEW_SMOOTHINGS, SMOOTHINGS, horizons_of, search
 from feast_encodings.analysis.study import Study
 from feast_encodings.analysis.tune import Tuning, tune
 from feast_encodings.errors import RequestError, VersionError, about
 from feast_encodings.keys.objects import as_arrow
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.export import values_table, write_table
-from feast_encodings.lifecycle.progress import Progress, silent
+from feast_encodings.lifecycle.progress import Progress, shown, silent
 from feast_encodings.lifecycle.settings import Engine
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin.historical.from_files import Written, write_training_set
 from feast_encodings.plugin.registration.declaration import Declaration
 from feast_encodings.plugin.source import declaration_of, workspace_of
+from feast_encodings.plugin.suggestion import Suggestion
 from feast_encodings.versions.manifest import Version
 
 ViewRef = str | FeatureView
@@ -37,6 +42,7 @@ class Encodings:
     """Manages the versions of a store's encoding views.
 
     Each method takes an applied view, or its name. Where a version is optional, it is the live one.
+    `suggest`, `rank`, `tune`, `audit` and `report` use a view as it is given, applied or not.
     """
 
     def __init__(self, store: FeatureStore, *, progress: Progress = silent) -> None:
@@ -148,7 +154,7 @@ class Encodings:
 
     def audit(self, view: ViewRef, *, samples: int = 10) -> Audit:
         """Look for leaks in the source's own rows, and for skew between online and offline."""
-        with self._unpinned(view) as opened:
+        with self._unpinned(view, as_given=True) as opened:
             return audit(opened, Study.of(opened), samples)
 
     def explain(
@@ -169,15 +175,48 @@ class Encodings:
         *,
         smoothings: Sequence[float] | None = None,
         half_lives: Sequence[timedelta | None] | None = None,
+        memories: Sequence[float | None] | None = None,
     ) -> Tuning:
-        """The best smoothing and half-life for each key, by held-out loss."""
-        with self._unpinned(view) as opened:
-            return tune(Study.of(opened), smoothings, half_lives)
+        """The best smoothing and horizon for each key, by held-out loss."""
+        with self._unpinned(view, as_given=True) as opened:
+            study = Study.of(opened)
+            horizons = horizons_of(study, half_lives, memories)
+            return tune(study, search(study, smoothings or SMOOTHINGS, horizons))
 
     def rank(self, view: ViewRef) -> list[KeyRank]:
-        """The keys, strongest first."""
-        with self._unpinned(view) as opened:
-            return rank(Study.of(opened))
+        """The keys, by what each gains on held-out labels at its best horizon."""
+        with self._unpinned(view, as_given=True) as opened:
+            study = Study.of(opened)
+            return rank(study, search(study, FEW_SMOOTHINGS, horizons_of(study)))
+
+    def suggest(
+        self,
+        view: ViewRef,
+        *,
+        inputs: Sequence[str] = (),
+        row_id: str | None = None,
+        seconds: float = 60,
+    ) -> Suggestion:
+        """The definition that predicts best, from a view's source, target and candidate keys.
+
+        `inputs` are the source's columns that the model has beside the encodings. With `row_id`, a
+        column that identifies a row, KFold is tried too. Needs the `sklearn` extra.
+        """
+        started = time.monotonic()
+        if not importlib.util.find_spec("sklearn"):
+            raise RequestError(
+                "suggest needs scikit-learn. Install this package's `sklearn` extra."
+            )
+        if not 0 < seconds < math.inf:
+            raise RequestError(f"seconds={seconds!r}. Pass a number above 0.")
+        from feast_encodings.analysis.suggest import suggest
+
+        inputs = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs))
+        with self._unpinned(view, as_given=True) as opened, shown(self._progress) as progress:
+            progress("Reading the labels", 0, int(seconds))
+            study = Study.of(opened, [*inputs, *filter(None, [row_id])])
+            found = suggest(study, inputs, row_id, seconds, progress, started)
+            return Suggestion.of(*self._find(view, as_given=True), *found)
 
     def diff(self, view: ViewRef, before: VersionRef, after: VersionRef) -> Drift:
         with self._open(view) as opened:
@@ -225,7 +264,7 @@ class Encodings:
 
     def report(self, view: ViewRef, path: str | Path) -> Path:
         """Write one self-contained HTML page. Needs the `report` extra."""
-        with self._unpinned(view) as opened:
+        with self._unpinned(view, as_given=True) as opened:
             Path(path).write_text(report(opened, Study.of(opened)), encoding="utf-8")
             return Path(path)
 
@@ -253,22 +292,27 @@ class Encodings:
         found = filter(None, map(declaration_of, self.store.list_feature_views()))
         return {declaration.view: declaration for declaration in found}
 
-    @contextmanager
-    def _open(self, view: ViewRef) -> Iterator[LiveView | PinnedView]:
+    def _find(self, view: ViewRef, *, as_given: bool) -> tuple[FeatureView, Declaration]:
+        if as_given and not isinstance(view, str) and (declaration := declaration_of(view)):
+            return view, declaration
         name, known = view if isinstance(view, str) else view.name, self._declarations()
         if name not in known:
             raise RequestError(
                 f"'{name}' is not an encoding view in the registry, which has: "
                 f"{', '.join(sorted(known)) or 'none'}. Check the name, or run `feast apply`."
             )
-        workspace = workspace_of(self.store.provider, name)
-        with about(name):
-            tags = self.store.get_feature_view(name).tags
-            yield workspace.open(known[name], self.store.project, self._progress, tags)
+        return self.store.get_feature_view(name), known[name]
 
     @contextmanager
-    def _unpinned(self, view: ViewRef) -> Iterator[LiveView]:
-        with self._open(view) as opened:
+    def _open(self, view: ViewRef, *, as_given: bool = False) -> Iterator[LiveView | PinnedView]:
+        found, declaration = self._find(view, as_given=as_given)
+        workspace = workspace_of(self.store.provider, found.name)
+        with about(found.name):
+            yield workspace.open(declaration, self.store.project, self._progress, found.tags)
+
+    @contextmanager
+    def _unpinned(self, view: ViewRef, *, as_given: bool = False) -> Iterator[LiveView]:
+        with self._open(view, as_given=as_given) as opened:
             if isinstance(opened, PinnedView):
                 raise RequestError(
                     f"it is pinned to {opened.version_id} and never changes. Name "

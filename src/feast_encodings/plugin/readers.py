@@ -126,11 +126,13 @@ def _storage_options(source: FileSource | CsvSource) -> dict[str, str]:
 
 def key_columns(encoding: Encoding) -> list[str]:
     """The columns whose values are told apart by how they are written."""
-    return [column for column, role in encoding.category_columns.items() if role != "order_by"]
+    roles = encoding.category_columns
+    return [c for c, role in roles.items() if role != "order_by" and c not in encoding.bins]
 
 
 def _roles(encoding: Encoding, event_time: str, renames: dict[str, str]) -> Roles:
     stored, target = {new: old for old, new in renames.items()}, encoding.target
+    binned = {bins.column for bins in encoding.bins.values()}
     matched = target.positive is not None or bool(target.classes)
 
     def named(*columns: str | None) -> list[str]:
@@ -139,7 +141,7 @@ def _roles(encoding: Encoding, event_time: str, renames: dict[str, str]) -> Role
     return Roles(
         keys=named(*key_columns(encoding), target.column if matched else None),
         times=named(event_time, target.known_at),
-        numbers=named(None if matched else target.column, target.weight, target.trials),
-        others=sorted({*named(*encoding.category_columns), *renames}),
+        numbers=named(None if matched else target.column, target.weight, target.trials, *binned),
+        others=sorted({*named(*map(encoding.column_for, encoding.category_columns)), *renames}),
         mentioned=(encoding.where or "").replace('""', '"'),
     )

@@ -17,6 +17,7 @@ from pydantic import model_validator
 
 from feast_encodings.definitions.clock import EPOCH
 from feast_encodings.definitions.features import Feature
+from feast_encodings.definitions.keys import Bins
 from feast_encodings.errors import VersionError
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.tokens import BOUNDARY, category_hash
@@ -78,6 +79,10 @@ class Contents(Record):
     @cached_property
     def features(self) -> dict[str, Feature]:
         return {feature.name: feature for feature in self.definition.features}
+
+    @cached_property
+    def bins(self) -> dict[str, Bins]:
+        return self.definition.bins
 
     @property
     def places(self) -> Iterator[Place]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from feast_encodings.common.arrays import Floats
 from feast_encodings.errors import VersionError
-from feast_encodings.keys.tokens import category_hash, crossed, tokens_of
+from feast_encodings.keys.binning import tokens_by
+from feast_encodings.keys.tokens import category_hash, crossed
 from feast_encodings.plan.assembly import assemble
 from feast_encodings.serving import fetch
 from feast_encodings.serving.cache import BucketCache
@@ -115,7 +116,9 @@ class Reader:
         stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
         wanted = {term.name for feature in asked for term in feature.terms}
         names = dict.fromkeys(name for feature in asked for name in feature.columns)
-        tokens = {name: tokens_of(name, columns(name), contents.kinds[name]) for name in names}
+        bins = contents.bins
+        given = {name: bins[name].column if name in bins else name for name in names}
+        tokens = {n: tokens_by(bins, n, columns(c), contents.kinds[n]) for n, c in given.items()}
         requests = []
         for number, section in enumerate(contents.sections):
             if not wanted.isdisjoint(section.fallbacks):
@@ -154,7 +157,11 @@ class Reader:
             lambda key: (crossed([tokens[c] for c in key]), slice(None)),
         )
         return Answer(
-            pointer, contents, list(tokens), {name: _as_list(v) for name, v in values.items()}, read
+            pointer,
+            contents,
+            list(given.values()),
+            {name: _as_list(v) for name, v in values.items()},
+            read,
         )
 
 

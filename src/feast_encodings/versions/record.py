@@ -62,8 +62,8 @@ def _without_nulls(value: Any) -> Any:
         return list(map(_without_nulls, value))
     if not isinstance(value, dict):
         return value
-    # Only `every` has no default, and must be given even as null.
-    return {k: _without_nulls(v) for k, v in value.items() if v is not None or k == "every"}
+    required = ("every", "column")  # these have no default, and must be given even as null
+    return {k: _without_nulls(v) for k, v in value.items() if v is not None or k in required}
 
 
 StoredEncoding = Annotated[Encoding, BeforeValidator(_without_nulls)]

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 from feast import FeatureService, FileSource
 
-from feast_encodings import Count, EncodingView, Expanding, KFold, Mean, Target
+from feast_encodings import HORIZONS, EncodingView, Expanding, KFold, Target
 
 payments = FileSource(
     name="payments", path="data/payments.parquet", timestamp_field="event_timestamp"
@@ -15,7 +15,7 @@ fraud_risk = EncodingView(
     keys=["merchant", ("merchant", "country")],
     target=Target("fraud", known_at="decided_at"),
     scheme=Expanding(every=timedelta(days=1)),
-    statistics={"rate": Mean(), "rate_7d": Mean(half_life=timedelta(days=7)), "n": Count()},
+    statistics=HORIZONS,  # the rate of the last few payments, of recent ones, and of all
 )
 
 # Each payment sees the four folds that it is not in.

@@ -56,14 +56,25 @@ class Statistic(Model):
 
 
 class Decayable(Statistic):
-    """A statistic that can favour recent labels."""
+    """A statistic that can favour recent labels.
+
+    A label's weight halves with each `half_life` of age, and with each `memory` labels that its
+    category gets in later steps. Labels older than `window` do not count.
+    """
 
     half_life: Period | None = None
     window: Period | None = None
+    memory: float | None = Field(default=None, gt=0)
 
     @property
     def horizon(self) -> Horizon:
-        return Horizon(self.half_life, self.window)
+        return Horizon(self.half_life, self.window, self.memory)
+
+    @model_validator(mode="after")
+    def _forgets_in_one_way(self) -> Self:
+        if self.memory and self.window:
+            raise ValueError("memory does not go with window. Keep one, or use half_life with it")
+        return self
 
 
 class Estimate(Decayable):
@@ -77,7 +88,7 @@ class OrderStatistic(Estimate):
 
     @model_validator(mode="after")
     def _does_not_decay(self) -> Self:
-        if self.half_life:
+        if self.horizon.decays:
             raise ValueError("decay weighs labels, and their order has no weights. Use window=")
         return self
 

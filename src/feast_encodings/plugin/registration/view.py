@@ -65,10 +65,11 @@ class _PinnedView(_DeclaredView):
 class EncodingView(_DeclaredView):
     """Target statistics of `keys`, as Float64 features named `{key}_{statistic}`.
 
-    A tuple in `keys` is a cross. `statistics` defaults to `{"mean": Mean()}`. `where` is a DuckDB
-    condition that picks the source's rows. A version further than `max_drift` from the live one is
-    not promoted. Under `Expanding`, values whose cutoff is older than `ttl` are served with the
-    status OUTSIDE_MAX_AGE; by default, once a whole refresh was missed.
+    A tuple in `keys` is a cross. `statistics` defaults to `{"mean": Mean()}`. With `target=None`,
+    rows are counted without waiting for a label. `where` is a DuckDB condition that picks the
+    source's rows. A version further than `max_drift` from the live one is not promoted. Under
+    `Expanding`, values whose cutoff is older than `ttl` are served with the status
+    OUTSIDE_MAX_AGE; by default, once a whole refresh was missed.
 
     >>> from feast import FileSource
     >>> from feast_encodings import Count, Expanding
@@ -90,7 +91,7 @@ class EncodingView(_DeclaredView):
         name: str,
         source: DataSource,
         keys: Sequence[str | tuple[str, ...] | Key],
-        target: Target,
+        target: Target | None,
         scheme: Scheme,
         statistics: Mapping[str, Statistic] | None = None,
         where: str | None = None,
@@ -103,7 +104,7 @@ class EncodingView(_DeclaredView):
         with about(name):
             self.encoding = Encoding(
                 keys=keys,  # type: ignore[arg-type]
-                target=target,
+                target=target,  # type: ignore[arg-type]
                 scheme=scheme,
                 statistics={"mean": Mean()} if statistics is None else statistics,  # type: ignore[arg-type]
                 where=where,
