@@ -146,7 +146,7 @@ def _over_time(axes: "Axes", study: Study, key: Key) -> str:
     lines = [axes.plot(times, line, linewidth=1)[0] for line in values.reshape(-1, TIMES)]
     _legend(axes, lines, [drift.category_text(categories.table, code)[:32] for code in largest])
     axes.tick_params("x", rotation=30)
-    return f"{name} over time, for the largest categories"
+    return f"{name} over time"
 
 
 def _evidence(axes: "Axes", study: Study, key: Key) -> str:
