@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 from hypothesis import strategies as st
 
+import oracle
 from feast_encodings import (
     HORIZONS,
     Count,
@@ -178,6 +179,23 @@ def definitions(draw, scheme, target=None):
         "scheme": draw(SCHEMES[scheme]),
         "statistics": statistics,
     }
+
+
+@st.composite
+def revised(draw, scheme, target=None):
+    """A source in which rows share an `id` or a `uid`, some exactly, and a definition for that."""
+    target = target or draw(st.sampled_from([name for name in TARGETS if name != "matured"]))
+    definition, name = draw(definitions(scheme, target)), draw(st.sampled_from(["id", "uid"]))
+    definition["target"] = definition["target"].with_(event_id=name)
+    if scheme == "Expanding":
+        statistics = definition["statistics"].items()
+        definition["statistics"] = {n: s for n, s in statistics if not isinstance(s, Quantile)}
+    rows, events = {}, st.integers(0, draw(st.sampled_from([3, 9, 40])))
+    for row in draw(sources()):
+        event = draw(events)
+        place = event, oracle.time_of(row, definition["target"])
+        rows.setdefault(place, row | {"id": event, "uid": f"u{event}"})
+    return [*rows.values(), *list(rows.values())[::5]], definition
 
 
 def table_of(rows):

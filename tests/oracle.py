@@ -20,6 +20,10 @@ class Label:
     time: int
     value: object
     weight: float = 1
+    until: float = math.inf
+
+    def counts_at(self, cutoff):
+        return self.time < cutoff <= self.until
 
 
 def kind_of(definition):
@@ -30,14 +34,30 @@ def minutes(duration):
     return duration // timedelta(minutes=1)
 
 
+def time_of(row, target):
+    """None while it is not known."""
+    time = row["at"] + minutes(target.delay or timedelta(0))
+    if not target.known_at:
+        return time
+    return None if row[target.known_at] is None else max(time, row[target.known_at])
+
+
 def labels_of(rows, target):
+    if not target.event_id:
+        return unrevised(rows, target)
+    labels = {(x.row[target.event_id], x.time): x for x in unrevised(rows, target)}
+    for (event, time), label in labels.items():
+        times = (time_of(row, target) for row in rows if row[target.event_id] == event)
+        label.until = min((t for t in times if t is not None and t > time), default=math.inf)
+    return list(labels.values())
+
+
+def unrevised(rows, target):
     labels = []
     for row in rows:
         value = row[target.column] if target.column else 0
-        time = row["at"] + minutes(target.delay or timedelta(0))
-        known = value is not None and not (target.known_at and row[target.known_at] is None)
-        if known and target.known_at:
-            time = max(time, row[target.known_at])
+        time = time_of(row, target)
+        known = value is not None and time is not None
         if known and target.positive is not None:
             value = value == target.positive
         if target.matures_after is not None:
@@ -52,8 +72,8 @@ def labels_of(rows, target):
     return labels
 
 
-def cutoff_of(time, scheme):
-    time -= minutes(scheme.lag)
+def cutoff_of(time, scheme, *, serving=True):
+    time -= minutes(scheme.lag + scheme.latency * (not serving))
     return time // minutes(scheme.every) * minutes(scheme.every) if scheme.every else time
 
 
@@ -87,7 +107,7 @@ def place_of(row, scheme, permutation):
 def visible_to(reader, labels, scheme):
     """The labels that a row sees, in each of the passes that are averaged."""
     if kind_of(scheme) == "Expanding":
-        return [[x for x in labels if x.time < cutoff_of(reader["at"], scheme)]]
+        return [[x for x in labels if x.counts_at(cutoff_of(reader["at"], scheme, serving=False))]]
     own = next((x.row for x in labels if x.row[scheme.row_id] == reader[scheme.row_id]), None)
     if own is None:
         return [labels]
@@ -224,14 +244,16 @@ def features_of(encoding):
 def encode(encoding, rows, readers, version_cutoff=None, *, online=False):
     """Each feature's value for each reader; None where it is null."""
     labels, scheme = labels_of(rows, encoding.target), encoding.scheme
-    if version_cutoff is not None:
-        labels = [x for x in labels if x.time < version_cutoff]
+    final = [x for x in labels if x.counts_at(10**9 if version_cutoff is None else version_cutoff)]
     result = {}
     for reader in readers:
-        cutoff, passes = version_cutoff, [labels] if online else visible_to(reader, labels, scheme)
+        cutoff, passes = version_cutoff, [final]
         if not online and kind_of(scheme) == "Expanding":
-            cutoff = cutoff_of(reader["at"], scheme)
+            cutoff = cutoff_of(reader["at"], scheme, serving=False)
             cutoff = cutoff if version_cutoff is None else min(cutoff, version_cutoff)
+            passes = [[x for x in labels if x.counts_at(cutoff)]]
+        elif not online:
+            passes = visible_to(reader, final, scheme)
         for name, key, statistic, value in features_of(encoding):
             values = [
                 value_of(statistic, key, reader, seen, cutoff, value, scheme) for seen in passes

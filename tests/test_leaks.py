@@ -1,5 +1,7 @@
 """No label reaches a row that may not see it."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,8 +10,10 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import TargetEncoder
 
 import oracle
-from cases import SCHEMES, applied, definitions, frame_of, instant, sources
+from cases import SCHEMES, applied, definitions, frame_of, instant, revised, sources
 from feast_encodings import Count, Expanding, KFold, Mean, Target
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.plan.membership import RollCall
 from repos import START, assert_close, assert_identical
 
 
@@ -42,6 +46,23 @@ def test_hidden_labels_leave_no_trace_not_even_in_rounding(scheme, rows, pick, s
     changed = [row if row["id"] in seen else flipped(row, shift) for row in rows]
     assume(all(any(r["grade"] == "high" for r in source) for source in (rows, changed)))
     before, after = (training_set(source, [reader], definition) for source in (rows, changed))
+    assert_identical(after.iloc[0], before.iloc[0], str(list(before)))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(st.integers(0, 99), st.sampled_from([1e18, 1]), st.data())
+def test_neither_do_replaced_labels_nor_other_revisions_of_a_row(scheme, pick, shift, data):
+    rows, definition = data.draw(revised(scheme))
+    encoding = Encoding(**definition)
+    labels = oracle.labels_of(rows, encoding.target)
+    assume(labels)
+    reader = labels[pick % len(labels)].row
+    standing = [x for x in labels if scheme == "Expanding" or x.counts_at(10**9)]
+    seen = [x.row for each in oracle.visible_to(reader, standing, encoding.scheme) for x in each]
+    assert scheme == "Expanding" or reader["id"] not in {row["id"] for row in seen}
+    changed = [row if row in seen else flipped(row, shift) for row in rows]
+    with patch.object(RollCall, "check_members"):  # among so few rows, most may have other keys
+        before, after = (training_set(source, [reader], definition) for source in (rows, changed))
     assert_identical(after.iloc[0], before.iloc[0], str(list(before)))
 
 

@@ -15,12 +15,14 @@ from cases import (
     frame_of,
     instant,
     keys_of,
+    revised,
     sources,
     strangers,
 )
+from feast_encodings import Expanding
 from feast_encodings.kernel import shards
 from feast_encodings.plan.membership import RollCall
-from repos import assert_close, assert_identical, short_of_memory
+from repos import assert_close, assert_identical, either_memory, short_of_memory
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -50,14 +52,32 @@ def test_through_tables_on_disk(scheme, rows, others, end, data):
 
 
 def check_history_and_online_values(scheme, target, rows, others, end, data, **config):
-    definition, readers = data.draw(definitions(scheme, target)), rows + others
+    check(rows, data.draw(definitions(scheme, target)), others, end, **config)
+
+
+@pytest.mark.parametrize("target", [name for name in TARGETS if name != "matured"])
+@given(strangers, st.sampled_from([200, 60, 77]), st.data())
+def test_revisions_over_time(target, others, end, data):
+    check(*data.draw(revised("Expanding", target)), others, end)
+
+
+@either_memory
+@pytest.mark.parametrize("scheme", SCHEMES)
+@given(strangers, st.sampled_from([200, 60, 77]), st.data())
+def test_revisions(memory, scheme, others, end, data):
+    with memory():
+        check(*data.draw(revised(scheme)), others, end)
+
+
+def check(rows, definition, others, end, **config):
+    readers = rows + others
     newcomers = [{**row, "id": None, "uid": None, "at": end} for row in readers]
     with applied(rows, definition, **config) as (repo, view):
         repo.materialize(instant(end))
         history = repo.offline(frame_of(readers + newcomers), view)
         online = repo.online(keys_of(newcomers), view)
 
-    timed = scheme == "Expanding"
+    timed = isinstance(definition["scheme"], Expanding)
     assert_matches(
         history[: len(readers)], oracle.encode(view.encoding, rows, readers, None if timed else end)
     )

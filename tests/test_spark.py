@@ -175,6 +175,24 @@ def test_the_oracle(spark, tmp_path, case):
         assert_close(offline[name], values, name)
 
 
+@pytest.mark.parametrize("scheme", [KFold("id"), Expanding(15 * MINUTE)])
+def test_revisions(spark, tmp_path, scheme):
+    repo, target = on_spark(tmp_path), Target("amount", known_at="known", event_id="id")
+    revised = (row | {"id": row["id"] % 25} for row in ROWS)
+    rows = list({(row["id"], oracle.time_of(row, target)): row for row in revised}.values())
+    repo.write(table_of(rows))
+    timed = isinstance(scheme, Expanding)
+    statistics = {"s": Std(), "max": Max()} | (HORIZONS if timed else {"q": Median()})
+    view = repo.apply(keys=["a"], scheme=scheme, target=target, statistics=statistics)
+    for end in (30, 90):
+        repo.materialize(instant(end))
+    online, offline = repo.online(keys_of(rows), view), repo.offline(frame_of(rows), view)
+    for name, values in oracle.encode(view.encoding, rows, rows, 90, online=True).items():
+        assert_close(online[name], values, name)
+    for name, values in oracle.encode(view.encoding, rows, rows, None if timed else 90).items():
+        assert_close(offline[name], values, name)
+
+
 @pytest.mark.parametrize("scheme", [KFold("uid", noise=0.5), Expanding(15 * MINUTE)])
 def test_either_engine_reads_what_the_other_wrote_with_the_same_noise_and_codes(
     spark, tmp_path, scheme

@@ -111,7 +111,7 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _encoding(self, columns: Sequence[str], *, weighted: bool = False) -> Encoding:
         scheme, target = self.scheme or KFold(_POSITION), self.target or Target(_LABEL)
-        taken = {*scheme.columns, *target.columns, self._event_time} - {
+        taken = {*scheme.columns, *target.columns, target.event_id, self._event_time} - {
             getattr(scheme, "group", None)
         }
         if weighted:

@@ -11,16 +11,18 @@ import pyarrow.compute as pc
 
 from feast_encodings.analysis import suspects
 from feast_encodings.analysis.search import ROWS_SCORED
+from feast_encodings.analysis.skew import skew
 from feast_encodings.analysis.study import Study
 from feast_encodings.common.arrays import Floats, Ints, Mask, decoded, to_numpy
 from feast_encodings.definitions import Expanding, Mean
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.errors import VersionError
 from feast_encodings.kernel.visibility import OtherFolds
-from feast_encodings.labels.labels import EVENT, LABEL
+from feast_encodings.labels.labels import LABEL
+from feast_encodings.labels.revisions import resolved
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.views import LiveView
-from feast_encodings.plan.passes import Pass
+from feast_encodings.plan.passes import Pass, ticks_of
 from feast_encodings.plan.rows import TableRows
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.reader import Reader
@@ -28,6 +30,8 @@ from feast_encodings.versions.record import Part
 
 #: Within a category of n rows, K folds give about -sqrt((K - 1) / (n - 1)); leave-one-out, -1.
 READ_BACK_BELOW, READ_BACK_ROWS = -0.8, 20
+#: The share of rows that may see fresher labels than serving had, as after one outage.
+FRESHER_ABOVE = 0.01
 
 
 class Check(Part):
@@ -59,7 +63,7 @@ class Audit(Part):
 
 
 def audit(view: LiveView, study: Study, samples: int) -> Audit:
-    checks, overstatements = [_online(view), _freshness(view)], []
+    checks, overstatements = [_online(view), _freshness(view), _as_served(view, study)], []
     if study.encoding.target.column:
         overstatements = list(_overstatements(study))
         worst = max(overstatements, key=lambda each: each.naive - each.held_out)
@@ -78,7 +82,8 @@ def _verdict(name: str, problem: str | None, otherwise: str) -> Check:
 
 def _flips(study: Study, samples: int) -> Check:
     """Each trial encodes everything again, so a large source is sampled first."""
-    study = replace(study, labels=study.labels.take(study.sample(ROWS_SCORED)))
+    stride = len(study.labels) // ROWS_SCORED + 1
+    study = replace(study, labels=study.labels.take(np.arange(0, len(study.labels), stride)))
     table, target = study.labels.table, study.encoding.target
     labels = to_numpy(table[LABEL]).astype(float)
     flipped = (
@@ -113,9 +118,10 @@ def _must_be_hidden(study: Study, row: int) -> Mask:
     labels, scheme = study.labels, study.encoding.scheme
     hidden = np.ones(len(labels), bool)
     if isinstance(scheme, Expanding):
-        hidden = labels.times >= labels.table[EVENT][row].as_py()
+        cutoff = int(ticks_of(study.rows(np.array([row])).times(), scheme)[0]) * scheme.step
+        hidden = ~labels.count_at(cutoff)
     else:
-        for seen, places in (p.placed(labels, study.database) for p in Pass.all_of(scheme)):
+        for seen, places in (p.placed(labels, study.database) for p in Pass.all_of(study.encoding)):
             hidden &= (
                 places == places[row] if isinstance(seen, OtherFolds) else places >= places[row]
             )
@@ -127,7 +133,7 @@ def _online(view: LiveView) -> Check:
     name = "online equals offline"
     if (live := view.live()) is None:
         return Check(name=name, result="skipped", detail="no version is live")
-    study = Study(live.definition, view.archive.labels(live), view.settings.database())
+    study = Study(live.definition, resolved(view.archive.labels(live)), view.settings.database())
     rows = _as_requested(study, study.sample(2_000))
     expected = study.served(
         TableRows(rows), nanoseconds(live.cutoff), view.archive.vocabularies(live)
@@ -217,6 +223,19 @@ def _freshness(view: LiveView) -> Check:
     age = f"{status.live} has labels before {status.cutoff}"
     problem = f"{age}, but training assumes a materialize every {status.every}"
     return _verdict("freshness", problem if status.stale else None, age)
+
+
+def _as_served(view: LiveView, study: Study) -> Check:
+    name, scheme = "training equals replay", study.encoding.scheme
+    if not isinstance(scheme, Expanding):
+        return Check(name=name, result="skipped", detail=f"{scheme.type} ignores time")
+    if found := skew(view, study):
+        return _verdict(name, found.detail if found.share > FRESHER_ABOVE else None, found.detail)
+    detail = "no row of the source is from a time at which a version was live"
+    if scheme.every:
+        return Check(name=name, result="skipped", detail=detail)
+    detail += ". With every=None training sees each label at once, which no materialize can serve"
+    return Check(name=name, result="info", detail=detail)
 
 
 def _overstatements(study: Study) -> Iterator[Overstatement]:

@@ -120,7 +120,7 @@ def _answering(
         training = view.training()
     scheme, cutoffs = training.encoding.scheme, []
     if at and isinstance(scheme, Expanding):
-        cutoffs.append(cutoff_at(scheme, at))
+        cutoffs.append(cutoff_at(scheme, at - scheme.latency))
     if training.version and training.frozen:
         cutoffs.append(training.version.cutoff)
     return training, min(cutoffs)

@@ -121,7 +121,8 @@ class Judge:
     def _sample(self, most: int) -> Ints:
         """A rare outcome may fill half of it. That leaves the AUC as it is, and steadier."""
         order = np.random.default_rng(0).permutation(len(self._outcomes))
-        order = order[self._study.weights[order] > 0]
+        counts = self._study.labels.count_at(LAST_INSTANT) & (self._study.weights > 0)
+        order = order[counts[order]]
         if self._is_ranked:
             is_rare = self._outcomes[order] != round(self._outcomes.mean())
             order = np.append(order[is_rare][: most // 2], order[~is_rare])

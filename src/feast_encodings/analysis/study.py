@@ -19,6 +19,7 @@ from feast_encodings.errors import RequestError
 from feast_encodings.keys.binning import kind_by, values_by
 from feast_encodings.keys.matching import stored_form, stored_key
 from feast_encodings.labels.labels import EVENT, LABEL, WEIGHT, Labels
+from feast_encodings.labels.revisions import resolved
 from feast_encodings.lifecycle.views import LiveView
 from feast_encodings.plan.encoder import Encoder
 from feast_encodings.plan.final import Final
@@ -42,6 +43,9 @@ class Study:
                 f"this works in memory, on up to {most:,} rows. Raise `memory_limit`, or study a "
                 "view of a sample of the source."
             )
+        labels = resolved(labels)
+        if not isinstance(encoding.scheme, Expanding):
+            labels = labels.before(LAST_INSTANT)
         if not len(labels):
             raise RequestError("the source has no label yet. Add some, or loosen where=.")
         return cls(encoding, labels, view.settings.database())
@@ -84,10 +88,11 @@ class Study:
             raise RequestError("this judges keys by a label, and the view has none. Pass a target.")
 
     def sample(self, most: int) -> Ints:
-        count = len(self.labels)
-        if count <= most:
-            return np.arange(count)
-        return np.sort(np.random.default_rng(0).choice(count, most, replace=False, shuffle=False))
+        """Some labels to score, which are never ones that were replaced later."""
+        rows = np.flatnonzero(self.labels.count_at(LAST_INSTANT))
+        if len(rows) <= most:
+            return rows
+        return np.sort(np.random.default_rng(0).choice(rows, most, replace=False, shuffle=False))
 
     def rows(self, rows: Ints) -> TableRows:
         return TableRows(self.labels.table.take(rows), EVENT)

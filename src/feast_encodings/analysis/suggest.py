@@ -107,7 +107,7 @@ def suggest(
     given, notes = study.encoding, []
     if leaking := set(inputs) & {given.target.column, given.target.known_at}:
         raise RequestError(f"'{leaking.pop()}' is not known before the label. Drop it from inputs.")
-    if row_id:
+    if row_id := row_id and (given.target.event_id or row_id):
         study = replace(study.with_({}, scheme=KFold(row_id)), encoding=given)
         check_row_ids(study.labels, KFold(row_id))
     if len(study.labels) > (most := int(max(seconds, 2) * _VALUES_A_SECOND) // len(given.keys)):

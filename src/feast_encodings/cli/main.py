@@ -38,6 +38,7 @@ class _Commands(click.Group):
         *upkeep_commands.COMMANDS,
         *analysis_commands.COMMANDS,
         training_set.training_set,
+        training_set.replay,
     ],
 )
 @click.option(

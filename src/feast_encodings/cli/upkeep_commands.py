@@ -157,16 +157,35 @@ def export(
     metavar="DAYS",
     help="Spare those built since.",
 )
+@click.option(
+    "--replayable",
+    type=click.FloatRange(0),
+    default=0,
+    metavar="DAYS",
+    help="Spare those that were live since.",
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @json_option
 @click.pass_obj
 def gc(
-    repo: Repo, views: tuple[str, ...], keep: int, older_than: float, dry_run: bool, as_json: bool
+    repo: Repo,
+    views: tuple[str, ...],
+    keep: int,
+    older_than: float,
+    replayable: float,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Remove old versions of VIEWS, or of all. Live and pinned ones always stay."""
     with repo.encodings() as encodings:
         results = [
-            encodings.gc(view, keep=keep, older_than=timedelta(days=older_than), dry_run=dry_run)
+            encodings.gc(
+                view,
+                keep=keep,
+                older_than=timedelta(days=older_than),
+                replayable=timedelta(days=replayable),
+                dry_run=dry_run,
+            )
             for view in views or encodings.views(pins=False)
         ]
     if as_json:

@@ -1,8 +1,8 @@
 """A whole definition: all that decides the values, apart from the data."""
 
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from feast_encodings.definitions import limits
 from feast_encodings.definitions.evidence import ALL_HISTORY
@@ -14,12 +14,20 @@ from feast_encodings.definitions.statistics.base import AnyStatistic, Statistic
 from feast_encodings.definitions.target import Target
 
 
+class Created(Model):
+    """The source's `created_timestamp_column`, and what becomes of a row that was created late."""
+
+    column: Name
+    late: Literal["refuse", "hide", "backfill"] = "refuse"
+
+
 class Encoding(Model):
     keys: tuple[AnyKey, ...] = Field(min_length=1, max_length=limits.FEATURES_IN_VIEW)
     target: Target
     scheme: Scheme
     statistics: dict[Name, AnyStatistic] = Field(min_length=1)
     where: Name | None = None
+    created: Created | None = None
 
     @property
     def features(self) -> list[Feature]:
@@ -42,7 +50,9 @@ class Encoding(Model):
 
         def reading(of: Encoding) -> object:
             binary = any(feature.statistic.needs_binary_labels for feature in of.features)
-            return of.target, of.where, list(of.category_columns.items()), of.scheme.columns, binary
+            columns = list(of.category_columns.items()), of.scheme.columns
+            dates = of.created_column, of.created, of.created_column and of.scheme
+            return of.target, of.where, columns, dates, binary
 
         return reading(self) == reading(other)
 
@@ -68,12 +78,20 @@ class Encoding(Model):
     @property
     def category_columns(self) -> dict[str, str]:
         """The columns of labels whose values are matched and not measured, each with its role."""
-        return {**self.scheme.columns, **dict.fromkeys(self.key_columns, "a key")}
+        event = {self.target.event_id: "event_id"} if self.target.event_id else {}
+        return {**event, **self.scheme.columns, **dict.fromkeys(self.key_columns, "a key")}
 
     @property
     def columns(self) -> dict[str, str]:
         """The source columns that it reads, each with its role."""
-        return {**self._matched, **self.target.columns}
+        created = {self.created_column: "created_timestamp_column"} if self.created_column else {}
+        return {**created, **self._matched, **self.target.columns}
+
+    @property
+    def created_column(self) -> str | None:
+        """If it is read. A fitted scheme ignores time, so nothing is late for it."""
+        needed = ("hide", "refuse") if isinstance(self.scheme, Expanding) else ("hide",)
+        return self.created.column if self.created and self.created.late in needed else None
 
     @property
     def _matched(self) -> dict[str, str]:
@@ -90,6 +108,14 @@ class Encoding(Model):
         if isinstance(keys, str | set | frozenset):
             raise ValueError("pass a list, such as ['carrier', ('origin', 'dest')]")
         return keys
+
+    @field_validator("scheme")
+    @classmethod
+    def _a_row_is_its_event(cls, scheme: Scheme, fields: ValidationInfo) -> Scheme:
+        """Or a row could see another revision of its own label."""
+        event_id = getattr(fields.data.get("target"), "event_id", None)
+        is_other = event_id and not isinstance(scheme, Expanding)
+        return scheme.with_(row_id=event_id) if is_other else scheme
 
     @field_validator("keys")
     @classmethod
@@ -122,7 +148,13 @@ class Encoding(Model):
                 )
             if refusal := statistic.refusal(self.target):
                 raise ValueError(f"'{name}' does not fit the target: {refusal}")
-            if statistic.horizon != ALL_HISTORY and not isinstance(self.scheme, Expanding):
+            is_timed = isinstance(self.scheme, Expanding)
+            if self.target.event_id and is_timed and not statistic.is_mergeable:
+                raise ValueError(
+                    f"'{name}' is a {type(statistic).__name__}, which cannot follow revisions over "
+                    "time. Drop it, or use a fitted scheme"
+                )
+            if statistic.horizon != ALL_HISTORY and not is_timed:
                 raise ValueError(
                     f"'{name}' has a half_life, a memory or a window, but {self.scheme.type} "
                     "ignores time. Remove it, or use Expanding"

@@ -14,6 +14,8 @@ class Expanding(Model):
     """A row at time t sees the labels from strictly before its cutoff.
 
     The cutoff is t - `lag`, rounded down to a multiple of `every` since the Unix epoch.
+    `latency` is how long a materialize takes to make a cutoff live. Training rows go back by that
+    too, and versions do not.
 
     >>> Expanding(every=timedelta(hours=1)).step
     3600000000000
@@ -26,6 +28,7 @@ class Expanding(Model):
         "have had, or pass every=None for no rounding",
     )
     lag: Duration = Field(default=timedelta(0), kw_only=False)
+    latency: Duration = timedelta(0)
 
     @property
     def step(self) -> int:

@@ -21,6 +21,9 @@ class Target(Model):
     With `matures_after`, a row counts from event time + `matures_after`, as 0 unless its label was
     known by then. Use it where only positives are ever reported.
 
+    Rows with one `event_id` are revisions of one event, of which only the latest visible one
+    counts. A revision with a null label withdraws the event.
+
     With None for a column there is no label, and every row counts from its event time.
 
     >>> Target("outcome", positive="fraud", known_at="decided_at").columns
@@ -37,6 +40,7 @@ class Target(Model):
     weight: Name | None = None
     trials: Name | None = None
     matures_after: Duration | None = None
+    event_id: Name | None = None
 
     @property
     def columns(self) -> dict[str, str]:
@@ -65,6 +69,11 @@ class Target(Model):
         for other in ("positive", "trials", "matures_after"):
             if self.classes and getattr(self, other) is not None:
                 raise ValueError(f"{other} is for one label, not for classes. Keep one of the two")
+        if self.event_id and self.matures_after is not None:
+            raise ValueError(
+                "matures_after would give all revisions of an event one time. Drop it, and record "
+                "each event's 0 as its first revision"
+            )
         if self.classes and len(set(self.classes)) < len(self.classes):
             raise ValueError("classes has a value twice. Name each once")
         if self.matures_after is not None and not self.is_dated:

@@ -5,10 +5,12 @@ too, those are as of the time of its `latest` label.
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +28,7 @@ from feast_encodings.kernel.finder import Finder, Ruler
 from feast_encodings.kernel.formulas import Needs, column_of
 from feast_encodings.kernel.queries import label_columns
 from feast_encodings.kernel.running import Sums, changes, fading_sums
-from feast_encodings.kernel.spans import covering
+from feast_encodings.kernel.series import Columns, Series, taken
 from feast_encodings.kernel.visibility import AtCutoff, Timeline, Visibility
 
 #: The column of each of some measures that are of the same labels.
@@ -42,7 +44,7 @@ class Memories:
     target: Target
     database: Database
 
-    splits_by_slot = True
+    splits_by_slot: ClassVar[bool] = True
 
     @property
     def scope(self) -> Scope:
@@ -60,52 +62,62 @@ class Memories:
     def cells(self, rows: pa.Table) -> pa.Table:
         # Within one step no label is later than another, so all memories share these columns.
         shared = {m: column_of(Scope(), m) for names in self._names.values() for m in names}
-        slot, visibility = Timeline(self.visibility.step).slot(ALL_HISTORY), self.visibility
-        places = {"code": "CAST(code AS BIGINT)", "slot": slot, "n": "weight"}
-        places |= {"latest": "position"} if self._half_life else {}
-        values = {name: f"CAST({m.summand or 0} AS DOUBLE)" for m, name in shared.items()}
+        places = self._places | ({"latest": "position"} if self._half_life else {})
+        visibility, has_sums = self.visibility, all(measure.summand for measure in shared)
+        values = {"n": "weight" if has_sums else "sum(weight)"} | {
+            name: f"CAST({m.summand if has_sums else m.of_labels.format(over='')} AS DOUBLE)"
+            for m, name in shared.items()
+        }
         seen = visibility.condition(ALL_HISTORY) if isinstance(visibility, AtCutoff) else "true"
+        known = select_list(places | label_columns(self.target))
         steps = {
-            "known": f"SELECT code, position, {select_list(label_columns(self.target))} FROM t",
-            "cells": f"SELECT {select_list(places | values)} FROM known "
-            f"WHERE weight IS NOT NULL AND {seen}",
+            "known": f"SELECT {known} FROM t WHERE {seen}",
+            "cells": f"SELECT {', '.join(places)}, {select_list(values)} FROM known "
+            f"WHERE weight IS NOT NULL {'' if has_sums else 'GROUP BY ALL'}",
         }
         cells = self.database.query(chain(steps), t=rows)
-        if self._half_life or mostly_repeats(_placed(cells)[1]):
-            cells = self._pooled(cells, "code, slot", [shared])
+        if self._half_life or (has_sums and mostly_repeats(placed(_columns(cells))[1])):
+            cells = self._pooled(cells, [shared])
         own = {n: cells[shared[m]] for names in self._names.values() for m, n in names.items()}
-        return pa.table({name: cells[name] for name in places} | own)
+        return pa.table({name: cells[name] for name in (*places, "n")} | own)
 
     def merged(self, cells: pa.Table) -> pa.Table:
         if self._half_life:  # otherwise cells may repeat
-            cells = self._pooled(cells, "code, slot", self._names.values())
-        return self._last(cells) if isinstance(self.visibility, AtCutoff) else cells
+            cells = self._pooled(cells, self._names.values())
+        return pa.table(self._last(cells)) if isinstance(self.visibility, AtCutoff) else cells
 
     def collapsed(self, cells: pa.Table) -> pa.Table:
-        return self._last(self.merged(cells))
+        return pa.table(self._last(self.merged(cells)))
 
     def finder(self, rows: pa.Table) -> Finder:
         cells = rows if "slot" in rows.column_names else self.cells(rows)
         if at_cutoff := isinstance(self.visibility, AtCutoff):
             state = self._last(cells)
-            state = state.drop_columns("slot").append_column("slot", [np.zeros(len(state), int)])
+            state["slot"] = np.zeros_like(state["slot"])
         else:
-            state = self._remembered(cells)
+            state = self._over_time(_columns(cells))
         if self.scope.level is Level.ACROSS:
             state = self._across(state)
         columns, eras = {}, {}
         for scope, measures in self.needs.items():
             for name, measure in ((column_of(scope, m), m) for m in measures):
                 scale = FIRST_GROWTH if self._half_life and measure.of_cells else 1
-                columns[name] = pa.array(np.append(0, to_numpy(state[name]) * scale))
+                values = np.append(_of_nothing(measure), state[name] * scale)
+                columns[name] = pa.array(values, from_pandas=not measure.summand)
             if self._half_life:
-                eras[column_of(scope, None)] = np.append(FIRST_INSTANT, to_numpy(state["latest"]))
-        return Finder(*_placed(state), columns, int(not at_cutoff), eras)
+                eras[column_of(scope, None)] = np.append(FIRST_INSTANT, state["latest"])
+        return Finder(*placed(state), columns, int(not at_cutoff), eras)
 
-    def _remembered(self, cells: pa.Table) -> pa.Table:
-        """In order, each with the measures of its category's labels up to it."""
-        places, order = in_order(_placed(cells)[1])
-        columns = {name: to_numpy(cells[name]).take(order) for name in cells.column_names}
+    @property
+    def _places(self) -> dict[str, str]:
+        """What labels must share to be one cell."""
+        slot = Timeline(self.visibility.step).slot(ALL_HISTORY)
+        return {"code": "CAST(code AS BIGINT)", "slot": slot}
+
+    def _over_time(self, cells: Columns) -> Columns:
+        """In order, each cell with the measures of its category's labels up to it."""
+        places, order = in_order(placed(cells)[1])
+        columns = taken(cells, order)
         starts, firsts = changes(columns["code"]), np.flatnonzero(changes(places))
         arrivals, ageing = np.zeros((2, len(order)))
         arrivals[firsts] = np.add.reduceat(columns["n"], firsts)
@@ -113,77 +125,96 @@ class Memories:
             waits = np.diff(columns["latest"], prepend=FIRST_INSTANT)
             ageing = np.maximum(waits, 0) / nanoseconds(self._half_life)
         for scope, names in self._names.items():
-            assert scope.horizon.memory
-            halvings = arrivals / scope.horizon.memory + ageing
+            halvings = arrivals / (scope.horizon.memory or math.inf) + ageing
             sums = {name: columns[name] for measure, name in names.items() if measure.summand}
             found = fading_sums(sums, halvings, starts, self.database)
             scatters = {
                 name: columns[name]
                 + _spread(sums, found, [names[each] for each in measure.inputs], halvings, starts)
                 for measure, name in names.items()
-                if not measure.summand
+                if measure.inputs
             }
             columns |= found
             columns |= fading_sums(scatters, halvings, starts, self.database) if scatters else {}
-        return pa.table(columns)
+        return columns
 
-    def _last(self, cells: pa.Table) -> pa.Table:
+    def _last(self, cells: pa.Table) -> Columns:
         """One cell for each category, which stands for them all."""
-        state = self._remembered(cells)
-        starts = changes(to_numpy(state["code"]))
-        n = np.add.reduceat(to_numpy(state["n"]), np.flatnonzero(starts))
-        last = state.filter(np.roll(starts, -1))
-        return last.set_column(last.column_names.index("n"), "n", [n])
+        state = self._over_time(_columns(cells))
+        starts = changes(state["code"])
+        n = np.add.reduceat(state["n"], np.flatnonzero(starts))
+        return taken(state, np.flatnonzero(np.roll(starts, -1))) | {"n": n}
 
-    def _across(self, state: pa.Table) -> pa.Table:
+    def _across(self, state: Columns) -> Columns:
         """For each slot, the states that the categories then have, as one."""
-        state = state.filter(np.roll(changes(_placed(state)[1]), -1))
-        slots, since = np.unique(to_numpy(state["slot"]), return_inverse=True)
-        is_last = np.roll(changes(to_numpy(state["code"])), -1)
-        members, means = state.drop_columns(["code", "slot"]), {}
+        means: dict[str, tuple[Measure, Names]] = {}
         for scope, measures in self.needs.items():
-            # The means are pooled as if each were a label that weighs 1.
+            # The means are combined as if each were a label that weighs 1.
             for measure in (measure for measure in measures if not measure.of_cells):
-                weight, total = (to_numpy(state[self._names[scope][m]]) for m in measure.inputs)
-                name = column_of(scope, measure)
+                weight, total = (state[self._names[scope][each]] for each in measure.inputs)
+                name, has = column_of(scope, measure), weight > 0
                 means[name] = measure, {WEIGHT: f"{name}_k", TOTAL: f"{name}_s", SCATTER: name}
-                values = np.ones(len(state)), total / weight, np.zeros(len(state))
-                for column, each in zip(means[name][1].values(), values, strict=True):
-                    members = members.append_column(column, [each])
-        undecayed = [names for _, names in means.values()]
-        found = covering(
-            members,
-            since,
-            np.where(is_last, len(slots), np.roll(since, -1)),
-            lambda rows: self._pooled(rows, "node", self._names.values(), undecayed),
-        )
-        columns = {name: to_numpy(found[name]) for name in found.column_names}
+                values = has * 1.0, total / np.where(has, weight, 1), np.zeros(len(has))
+                state = state | dict(zip(means[name][1].values(), values, strict=True))
+        members = np.cumsum(changes(state["code"])) - 1
+        series = self._series(in_turn=False, undecayed=[names for _, names in means.values()])
+        found = series.merged(state | {"code": np.zeros(len(members), np.int64)}, members)
         for name, (measure, names) in means.items():
-            count = columns[names[WEIGHT]]
-            is_count = measure.of_labels == CATEGORIES.of_labels
-            columns[name] = count if is_count else np.maximum(columns[name], 0) / count
-        return pa.table(columns | {"code": np.zeros(len(slots), int), "slot": slots})
+            count = found[names[WEIGHT]]
+            variance = np.maximum(found[name], 0) / np.maximum(count, 1)
+            found[name] = count if measure.of_labels == CATEGORIES.of_labels else variance
+        return found
 
-    def _pooled(
-        self, cells: pa.Table, by: str, decayed: Iterable[Names], undecayed: Iterable[Names] = ()
-    ) -> pa.Table:
-        """The cells of each group as one. None of them counts as later than another."""
-        columns, steps, fade = {"n": "sum(n)"}, {"faded": "SELECT * FROM t"}, ""
+    def _series(self, *, in_turn: bool, undecayed: Sequence[Names] = ()) -> Series:
+        """With `in_turn`, the second of two states is of later steps than the first."""
+        empty = {"n": 0.0} | ({"latest": FIRST_INSTANT} if self._half_life else {})
+        for names in (*self._names.values(), *undecayed):
+            empty |= {name: _of_nothing(measure) for measure, name in names.items()}
+        return Series(empty, partial(self._combined, in_turn, undecayed))
+
+    def _combined(
+        self, in_turn: bool, undecayed: Sequence[Names], first: Columns, second: Columns
+    ) -> Columns:
+        found, fades = {"n": first["n"] + second["n"]}, [np.ones(1), np.ones(1)]
+        if self._half_life:
+            found["latest"] = latest = np.maximum(first["latest"], second["latest"])
+            ages = (latest - each["latest"] for each in (first, second))
+            fades = [np.exp2(-age / nanoseconds(self._half_life)) for age in ages]
+        families = [(names, [np.ones(1), np.ones(1)]) for names in undecayed]
+        for scope, names in self._names.items():
+            memory = in_turn and scope.horizon.memory
+            earlier = fades[0] * np.exp2(second["n"] / -memory) if memory else fades[0]
+            families.append((names, [earlier, fades[1]]))
+        for names, (one, other) in families:
+            both = {name: (first[name] * one, second[name] * other) for name in names.values()}
+            if all(measure.summand for measure in names):
+                found |= {name: a + b for name, (a, b) in both.items()}
+            else:
+                found |= self._merged_by_formula(names, both)
+        return found
+
+    def _merged_by_formula(self, names: Names, both: Mapping[str, Sequence[Floats]]) -> Columns:
+        cells = {name: np.concatenate(each) for name, each in both.items()}
+        # A cell that weighs nothing is null, because a scatter divides by each cell's weight.
+        weights = [cells[names[measure.inputs[0]]] for measure in names if measure.inputs]
+        nothing = weights[0] == 0 if weights else False
+        table = {n: pa.array(each, mask=nothing | np.isnan(each)) for n, each in cells.items()}
+        table["pair"] = np.tile(np.arange(len(next(iter(cells.values()))) // 2), 2)
+        query = f"SELECT {select_list(_of_cells(names, ''))} FROM t GROUP BY pair ORDER BY pair"
+        found = self.database.query(query, t=pa.table(table))
+        return {n: to_numpy(found[n].fill_null(_of_nothing(m))) for m, n in names.items()}
+
+    def _pooled(self, cells: pa.Table, families: Iterable[Names]) -> pa.Table:
+        """The cells of each place as one."""
+        by, columns = ", ".join(self._places), {"n": "sum(n)"}
+        steps = {"faded": "SELECT * FROM t"}
         if self._half_life:
             age = f"max(latest) OVER (PARTITION BY {by}) - latest"
             halvings = f"CAST({age} AS DOUBLE) / {number(nanoseconds(self._half_life))}"
-            # Null in place of next to nothing, because a scatter divides by each cell's weight.
-            steps["faded"] = (
-                f"SELECT *, pow(0.5, nullif(least({halvings}, 512), 512)) AS fade FROM t"
-            )
-            columns["latest"], fade = "max(latest)", " * fade"
-        for names, factor in [*((n, fade) for n in decayed), *((n, "") for n in undecayed)]:
-            cell = {measure: f"({name}{factor})" for measure, name in names.items()}
-            for measure, name in names.items():
-                inputs = map(cell.get, measure.inputs)
-                columns[name] = (measure.of_cells or "").format(
-                    *inputs, cell=cell[measure], over=""
-                )
+            fade = f"pow(0.5, nullif(least({halvings}, 512), 512))"  # null for next to nothing
+            steps["faded"], columns["latest"] = f"SELECT *, {fade} AS fade FROM t", "max(latest)"
+        for names in families:
+            columns |= _of_cells(names, " * fade" if self._half_life else "")
         steps["pooled"] = f"SELECT {by}, {select_list(columns)} FROM faded GROUP BY {by}"
         return self.database.query(chain(steps), t=cells)
 
@@ -196,7 +227,7 @@ class Memories:
         """What cells hold for each scope."""
         found: dict[Scope, Names] = {}
         for scope, measures in self.needs.items():
-            if not all(m.summand or m.inputs for m in measures):
+            if scope.horizon.memory and not all(m.summand or m.inputs for m in measures):
                 raise DefinitionError("a memory needs measures that name their summand. Add it.")
             held = (each for measure in measures for each in (*measure.inputs, measure))
             found[scope] = {each: column_of(scope, each) for each in held if each.of_cells}
@@ -207,9 +238,25 @@ def without_memory(scope: Scope) -> Scope:
     return replace(scope, horizon=replace(scope.horizon, memory=None))
 
 
-def _placed(cells: pa.Table) -> tuple[Ruler, Ints]:
-    codes, slots = to_numpy(cells["code"]), to_numpy(cells["slot"])
-    return (ruler := Ruler.over(codes, slots)), ruler.cells(codes, slots)
+def placed(cells: Columns) -> tuple[Ruler, Ints]:
+    ruler = Ruler.over(cells["code"], cells["slot"])
+    return ruler, ruler.cells(cells["code"], cells["slot"])
+
+
+def _columns(cells: pa.Table) -> Columns:
+    return {name: to_numpy(cells[name]) for name in cells.column_names}
+
+
+def _of_nothing(measure: Measure) -> float:
+    return 0.0 if measure.summand or measure.inputs else math.nan
+
+
+def _of_cells(names: Names, factor: str) -> dict[str, str]:
+    cell = {measure: f"({name}{factor})" for measure, name in names.items()}
+    return {
+        name: (m.of_cells or "").format(*map(cell.get, m.inputs), cell=cell[m], over="")
+        for m, name in names.items()
+    }
 
 
 def _spread(own: Sums, so_far: Sums, names: list[str], halvings: Floats, starts: Mask) -> Floats:

@@ -1,4 +1,4 @@
-"""The three ways to get from labels to state, and the choice between them."""
+"""The ways to get from labels to state, and the choice between them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,8 +13,9 @@ from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.finder import Finder
 from feast_encodings.kernel.formulas import Needs
 from feast_encodings.kernel.memories import Memories, without_memory
+from feast_encodings.kernel.revisions import Revisions
 from feast_encodings.kernel.sums import RunningSums
-from feast_encodings.kernel.visibility import AtCutoff, Visibility
+from feast_encodings.kernel.visibility import AtCutoff, Timeline, Visibility
 from feast_encodings.kernel.windows import Windows
 
 
@@ -49,14 +50,16 @@ def states_for(
     sums: dict[Scope, Sequence[Measure]] = {}
     memories: dict[Scope, dict[Scope, Sequence[Measure]]] = {}
     states: list[State] = []
+    is_revised = isinstance(visibility, Timeline) and visibility.is_revised
     for scope, measures in needs.items():
-        if scope.horizon.memory:
+        if scope.horizon.memory or is_revised:
             memories.setdefault(without_memory(scope), {})[scope] = measures
         elif RunningSums.can_compute(scope, list(measures), visibility):
             sums[scope] = measures
         else:
             states.append(Windows(scope, measures, visibility, target, database))
-    states += [Memories(each, visibility, target, database) for each in memories.values()]
+    make = Revisions if is_revised else Memories
+    states += [make(each, visibility, target, database) for each in memories.values()]
     if not sums or isinstance(visibility, AtCutoff):
         return states
     return [RunningSums(sums, visibility, target, database), *states]

@@ -20,6 +20,8 @@ class Timeline:
     """A row sees the labels whose position is before its cutoff, a multiple of `step`."""
 
     step: int
+    #: Whether labels have an `until`, the position of the one that replaces them.
+    is_revised: bool = False
 
     def slot_width(self, horizon: Horizon) -> int:
         """Labels enter and leave a window only at multiples of this."""

@@ -12,7 +12,7 @@ from feast_encodings.common.database import Database
 from feast_encodings.common.sql import chain, select_list
 from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.definitions.evidence import Level, Scope
-from feast_encodings.definitions.measures import Measure
+from feast_encodings.definitions.measures import ROWS, Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.decay import Decay
 from feast_encodings.kernel.finder import Finder, Ruler
@@ -44,6 +44,15 @@ class Windows:
         return self.is_mergeable and not self.scope.horizon.window
 
     @property
+    def is_sums(self) -> bool:
+        return all(measure.summand for measure in self._of_cells.in_cells)
+
+    def negated(self, cells: pa.Table) -> pa.Table:
+        """Cells of sums that take those labels out again, when they are `merged`."""
+        sums = select_list({f"c{n}": f"-c{n}" for n in range(len(self._of_cells.in_cells))})
+        return self.database.query(f"SELECT * REPLACE ({sums}) FROM cells", cells=cells)
+
+    @property
     def signature(self) -> str:
         """Equal for cells that can be merged, whichever release or executor wrote them."""
         meaning = self.scope, self._of_cells.in_cells, self.target.summary
@@ -59,6 +68,9 @@ class Windows:
         if not self.is_mergeable:
             return cells
         steps = {"found": self._of_cells.cells("cells"), "typed": self._typed}
+        if self.target.event_id and ROWS in (held := self._of_cells.in_cells):
+            is_counted = not (self.target.is_weighted or self.scope.horizon.window)
+            steps["typed"] += f" WHERE c{held.index(ROWS)} > 0" * is_counted  # all were taken out
         if isinstance(self.visibility, AtCutoff) and self.scope.horizon.half_life:
             latest = "max(CASE WHEN native THEN era END) OVER (PARTITION BY code)"
             steps["typed"] += f" QUALIFY era >= {latest}"  # no later cutoff needs the others

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from feast_encodings.common.arrays import Ints, coded, contiguous, to_numpy
 from feast_encodings.keys.matching import ABSENT, Wanted
-from feast_encodings.keys.tokens import NO_CATEGORY, crossed, stored_tokens
+from feast_encodings.keys.tokens import NO_CATEGORY, crossed, stored_tokens, token_array
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Categories:
 
     def __len__(self) -> int:
         return int(self.table.num_rows)
+
+    @cached_property
+    def tokens(self) -> pa.Array:
+        return token_array(self.table)
 
     def find(self, wanted: Mapping[str, Wanted]) -> Ints:
         """Each row's code, or ABSENT."""

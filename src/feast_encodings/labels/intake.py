@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from feast_encodings.common.arrays import Floats, Ints, Mask, decoded, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions import limits
-from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, nanoseconds
+from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, instant, nanoseconds
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding, Fitted
 from feast_encodings.definitions.statistics.code import Code
@@ -91,24 +92,31 @@ class Intake:
         times, present = self._times(rows)
         if target.matures_after is not None:
             values, times = self._matured(rows, values, times, present.pop("not known yet"))
-        present = {
-            "no label": ~np.isnan(values),
-            **present,
-            "far in the future": times < LAST_INSTANT,
-        }
-        numbers = {TIME: times, **self._weighed(rows, values)}
+        if (column := self.encoding.created_column) and self._hides_late_rows:
+            created, has_time = read_times(column, rows[column])
+            times = np.where(has_time, np.maximum(times, created), times)
+        numbers: dict[str, Any] = {TIME: times, **self._weighed(rows, values)}
         if self.studied is not None:
             numbers[EVENT] = read_times(self.event_time, rows[self.event_time])[0]
+        has_value = {"no label": ~np.isnan(values)}
         if WEIGHT in numbers:
-            present["no weight"] = ~np.isnan(numbers[WEIGHT])
+            has_value["no weight"] = ~np.isnan(numbers[WEIGHT])
+        # With an event_id, a row that has a time but no value withdraws its event.
+        present = ({} if target.event_id else has_value) | present
         usable = np.ones(rows.num_rows, bool)
-        for reason, has in present.items():
+        for reason, has in (present | {"far in the future": times < LAST_INSTANT}).items():
             skipped[reason] = int((usable & ~has).sum())
             usable &= has
+        self._check_creation(rows, times, usable)
+        lacks_value = ~np.logical_and.reduce(list(has_value.values()))
         with np.errstate(invalid="ignore"):
             small = numbers[LABEL].astype(np.int8)
-        if ((small == numbers[LABEL]) | ~usable).all():
+        if ((small == numbers[LABEL]) | ~usable | lacks_value).all():
             numbers[LABEL] = small
+        if target.event_id:
+            numbers |= {
+                n: pa.array(numbers[n], mask=lacks_value) for n in (LABEL, WEIGHT) if n in numbers
+            }
 
         kinds, keys = self.kinds, self.encoding.key_columns
         bins, column_for = self.encoding.bins, self.encoding.column_for
@@ -118,6 +126,11 @@ class Intake:
         columns |= {name: rows[name] for name in self.studied or () if name not in kinds}
         table = pa.table(columns | numbers)
         table = table if usable.all() else table.filter(usable)
+        if target.event_id and (missing := table[target.event_id].null_count):
+            raise DataError(
+                f"column '{target.event_id}' is null in {missing:,} rows, and event_id needs a "
+                "value in each. Fill it, or filter with where=."
+            )
 
         def store(name: str) -> pa.Array:
             try:
@@ -147,6 +160,27 @@ class Intake:
             known_at, is_known = read_times(target.known_at, rows[target.known_at])
             np.maximum(times, known_at, out=times)
         return times, {"no event time": dated, "not known yet": is_known}
+
+    @property
+    def _hides_late_rows(self) -> bool:
+        return bool(self.encoding.created and self.encoding.created.late == "hide")
+
+    def _check_creation(self, rows: pa.Table, times: Ints, usable: Mask) -> None:
+        """A row is late if it was created after the materialize that would first have used it."""
+        column, scheme = self.encoding.created_column, self.encoding.scheme
+        if not column or self._hides_late_rows or not isinstance(scheme, Expanding):
+            return
+        created, has_time = read_times(column, rows[column])
+        first_seen = (times // scheme.step + 1) * scheme.step
+        if (late := usable & has_time & (created - first_seen > nanoseconds(scheme.lag))).any():
+            row = late.argmax()
+            raise DataError(
+                f"'{column}' says that {late.sum():,} rows were created after the cutoff at which "
+                f"training would see their labels, such as one created at "
+                f"{instant(int(created[row]))} for {instant(int(first_seen[row]))}. If their "
+                "labels were not known before, pass created='hide' to the view. If they were, and "
+                "the rows were only loaded late, pass created='backfill'."
+            )
 
     def _matured(
         self, rows: pa.Table, values: Floats, known_at: Ints, is_known: Mask
@@ -190,6 +224,8 @@ def check_row_ids(labels: Labels, scheme: Expanding | Fitted) -> None:
                 f"column '{name}' is null in {missing:,} labelled rows, and "
                 f"{role} needs a value in each. Fill it, or filter with where=."
             )
+    if labels.target.event_id:  # which is the row_id, and repeats for revisions
+        return
     ids = decoded(labels.table[scheme.row_id])
     ascending = pc.all(pc.less(ids[:-1], ids[1:]), min_count=0).as_py()
     if not ascending and len(counts := ids.value_counts()) < len(ids):

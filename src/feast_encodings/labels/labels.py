@@ -17,6 +17,8 @@ TIME = "__time"
 LABEL = "__label"
 WEIGHT = "__weight"
 EVENT = "__event"
+#: The time of the revision that replaces a label, or else LAST_INSTANT.
+UNTIL = "__until"
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,21 @@ class Labels:
     def times(self) -> Ints:
         return to_numpy(self.table[TIME])
 
+    @property
+    def is_resolved(self) -> bool:
+        return UNTIL in self.table.column_names
+
+    def count_at(self, cutoff: int) -> Mask:
+        """Which are visible, and have not been replaced."""
+        visible = self.times < cutoff
+        return visible & (to_numpy(self.table[UNTIL]) >= cutoff) if self.is_resolved else visible
+
     def at(self, positions: Ints) -> pa.Table:
-        """As the kernel reads them: `position`, `label` and any `weight`."""
+        """As the kernel reads them: `position`, `label`, and any `weight` and `until`."""
         columns = {"position": positions, "label": self.table[LABEL]}
         weight = {"weight": self.table[WEIGHT]} if self.target.is_weighted else {}
-        return pa.table(columns | weight).combine_chunks()
+        until = {"until": self.table[UNTIL]} if self.is_resolved else {}
+        return pa.table(columns | weight | until).combine_chunks()
 
     def coded(self, columns: tuple[str, ...]) -> tuple[Categories, Ints]:
         """The categories of a key, and each label's code."""
@@ -92,10 +104,10 @@ class Labels:
         )
 
     def before(self, cutoff: int) -> "Labels":
-        return self._where(self.times < cutoff)
+        return self.where(self.count_at(cutoff))
 
     def since(self, time: int) -> "Labels":
-        return self._where(self.times >= time)
+        return self.where(self.times >= time)
 
     def take(self, rows: Ints) -> "Labels":
         """Some rows, with only their own categories in the dictionaries."""
@@ -105,7 +117,7 @@ class Labels:
         ]
         return replace(self, table=pa.table(columns, self.table.column_names))
 
-    def _where(self, kept: Mask) -> "Labels":
+    def where(self, kept: Mask) -> "Labels":
         return self if kept.all() else replace(self, table=self.table.filter(kept))
 
 

@@ -1,8 +1,7 @@
 """Building a version's tables. It exists once the archive commits the draft of its manifest."""
 
 import random
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -21,16 +20,19 @@ from feast_encodings.keys import hashing
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.intake import check_positive
 from feast_encodings.labels.labels import Labels
+from feast_encodings.labels.revisions import resolved
 from feast_encodings.lifecycle.progress import Progress
 from feast_encodings.lifecycle.recipe import Recipe
+from feast_encodings.lifecycle.reuse import Chosen, Reuse
 from feast_encodings.lifecycle.snapshot import Snapshot
 from feast_encodings.plan.encoder import Encoder
-from feast_encodings.plan.large_fit import Stored, Subject
+from feast_encodings.plan.large_fit import Stored
 from feast_encodings.sources import interface as source
 from feast_encodings.sources.interface import Piece
 from feast_encodings.versions.archive import Archive, stored_values
 from feast_encodings.versions.manifest import (
     AFTER_CUTOFF,
+    REPLACED,
     RowCounts,
     SourceIdentity,
     StoredLabels,
@@ -39,8 +41,6 @@ from feast_encodings.versions.manifest import (
     Version,
 )
 
-#: Files of labels, each with the time from which its labels are wanted.
-Chosen = Iterable[tuple[StoredLabels, int]]
 _TABLES_SAMPLED = 8
 
 
@@ -63,10 +63,11 @@ class Builder:
             step.rows = len(labels)
         check_positive(encoding.target, [labels.tally.others])
         self.progress(f"Computing statistics of {len(labels):,} labels", 0, None)
+        counting = resolved(labels)
         cutoff, put = nanoseconds(self.cutoff), self.archive.tables.put
 
         def compute() -> Stored[StoredTable]:
-            fitted = Encoder.of(encoding, labels, self.recipe.database, self._vocabularies).fit(
+            fitted = Encoder.of(encoding, counting, self.recipe.database, self._vocabularies).fit(
                 cutoff
             )
             final = fitted.final
@@ -84,7 +85,8 @@ class Builder:
         stored, piece_stored = together(
             compute, lambda: snapshot.of_labels(piece, labels, self._earlier(piece))
         )
-        return self._draft([piece_stored], int((labels.times < cutoff).sum()), stored)
+        before, used = labels.count_at(cutoff).sum(), counting.count_at(cutoff).sum()
+        return self._draft([piece_stored], int(before), int(used), stored)
 
     def in_parts(self, executor: Executor) -> Version:
         pieces, cutoff = self._store_labels(executor), nanoseconds(self.cutoff)
@@ -97,19 +99,24 @@ class Builder:
             self._vocabularies,
         )
         fit, scheme = encoder.large_fit(cutoff, executor), recipe.encoding.scheme
-        if not isinstance(scheme, Expanding) and _may_share_ids(tables):
+        is_revised = recipe.encoding.target.event_id
+        if not (isinstance(scheme, Expanding) or is_revised) and _may_share_ids(tables):
             fit.check_ids(scheme, self._feeds(whole), sum(table.rows for table in tables))
         self.progress("Computing statistics", 0, None)
         visible = [table for table in tables if table.times[0] < cutoff]
-        earlier, lacking = self._to_summarize(fit.subjects, visible)
-        new = [(feed, names) for chosen, names in lacking for feed in self._feeds(chosen)]
-        stored = fit.run(new, earlier, lambda: self._feeds(whole), self.archive.tables.put)
+        base = self._base if self._base_pieces else None
+        reuse = Reuse(self.archive, base, fit, visible, self._feeds)
+        earlier, lacking = reuse.summaries()
+        stored = fit.run(lacking, earlier, lambda: self._feeds(whole), self.archive.tables.put)
         straddling = self._feeds((t, FIRST_INSTANT) for t in visible if t.times[1] >= cutoff)
-        used = sum(table.rows for table in visible if table.times[1] < cutoff)
-        used += sum(
+        before = sum(table.rows for table in visible if table.times[1] < cutoff)
+        before += sum(
             executor.run([partial(_count_before, f, cutoff) for f in straddling], heavy=False)
         )
-        return self._draft(pieces, used, stored)
+        used = before
+        if is_revised:
+            used = max(stored.used) if reuse.used is None else reuse.used
+        return self._draft(pieces, before, used, stored)
 
     @cached_property
     def _newest(self) -> Version | None:
@@ -172,52 +179,15 @@ class Builder:
         check_positive(self.recipe.encoding.target, [piece.others for piece in found])
         return found
 
-    def _unsummarized(self, tables: list[StoredLabels]) -> list[tuple[StoredLabels, int]] | None:
-        """The labels that the base's summaries lack, each file from a time on. None if they count
-        a label that is gone."""
-        if not (self._base and self._base_pieces) or self._base.cutoff > self.cutoff:
-            return None
-        since, pieces = nanoseconds(self._base.cutoff), self.archive.pages.by_name(self._base)
-        old = (table for each in pieces.values() for piece in each for table in piece.tables)
-        counted, found = Counter(table.sha256 for table in old if table.times[0] < since), []
-        for table in tables:
-            found.append((table, since if counted[table.sha256] else FIRST_INSTANT))
-            counted[table.sha256] -= bool(counted[table.sha256])
-        return None if counted.total() else found
-
-    def _to_summarize(
-        self, subjects: Mapping[str, Subject], tables: list[StoredLabels]
-    ) -> tuple[dict[str, list[Callable[[], pa.Table]]], list[tuple[Chosen, list[str]]]]:
-        """The earlier summaries that still hold; and labels, with the summaries that lack them."""
-        unsummarized, stored = self._unsummarized(tables), self.archive.tables
-        earlier: dict[str, list[Callable[[], pa.Table]]] = {}
-        by_start, base = defaultdict(list), self._base
-        # A memory's summary has lost the order of its labels, so a late one has no place in it.
-        has_late = base and any(
-            max(table.times[0], since) < nanoseconds(base.cutoff)
-            for table, since in unsummarized or ()
-        )
-        for name, (_, state) in subjects.items():
-            files = base.summaries.get(name, ()) if base else ()
-            holds = unsummarized is not None and not (has_late and state.scope.horizon.memory)
-            if files and holds and all(map(stored.has, files)):
-                earlier[name] = [partial(stored.get, file) for file in files]
-            else:
-                window = state.scope.horizon.window
-                start = nanoseconds(self.cutoff - window) if window else FIRST_INSTANT
-                by_start[start].append(name)
-        lacking: list[tuple[Chosen, list[str]]] = []
-        if earlier and unsummarized:
-            lacking.append((unsummarized, list(earlier)))
-        lacking += [([(t, since) for t in tables], names) for since, names in by_start.items()]
-        return earlier, lacking
-
-    def _draft(self, pieces: list[StoredPiece], used: int, stored: Stored[StoredTable]) -> Version:
+    def _draft(
+        self, pieces: list[StoredPiece], before: int, used: int, stored: Stored[StoredTable]
+    ) -> Version:
+        """Of the labels from `before` the cutoff, `used` had not been replaced."""
         encoding, read = self.recipe.encoding, sum(piece.read for piece in pieces)
         skipped: Counter[str] = Counter()
         for piece in (piece for piece in pieces if piece.skipped):
             skipped.update(piece.skipped)
-        skipped += Counter({AFTER_CUTOFF: read - skipped.total() - used})
+        skipped += Counter({AFTER_CUTOFF: read - skipped.total() - before, REPLACED: before - used})
         draft = Version(
             view=self.archive.view,
             id="",

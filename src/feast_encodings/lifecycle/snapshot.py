@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feast_encodings.common.arrays import Mask, to_numpy
-from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.labels.intake import Intake, check_row_ids
 from feast_encodings.labels.labels import LABEL, Labels
 from feast_encodings.sources.interface import Piece
@@ -101,11 +100,10 @@ class Snapshot:
         )
 
     def _put(self, labels: Labels, content: memoryview, sha256: str | None = None) -> StoredLabels:
-        scheme, ids = self.intake.encoding.scheme, None
-        if not isinstance(scheme, Expanding) and pa.types.is_integer(
-            labels.table[scheme.row_id].type
-        ):
-            ids = tuple(pc.min_max(labels.table[scheme.row_id]).as_py().values())
+        encoding, ids = self.intake.encoding, None
+        name = encoding.target.event_id or getattr(encoding.scheme, "row_id", None)
+        if name and pa.types.is_integer(labels.table[name].type):
+            ids = tuple(pc.min_max(labels.table[name]).as_py().values())
         stored = self.tables.put_bytes(content, len(labels), sha256)
         return StoredLabels(
             **dict(stored), times=(int(labels.times.min()), int(labels.times.max())), ids=ids

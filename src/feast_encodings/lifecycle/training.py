@@ -17,6 +17,7 @@ from feast_encodings.execute.executor import Executor
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.labels import Labels
+from feast_encodings.labels.revisions import resolved
 from feast_encodings.lifecycle.recent import RecentLabels
 from feast_encodings.lifecycle.recipe import Recipe
 from feast_encodings.plan.encoder import Encoder
@@ -113,7 +114,7 @@ class Training:
             found = recent.get(view, identity) if self.fingerprint else None
             if found is None and (found := self.read(most)) is None:
                 raise _TooLarge
-            return found
+            return resolved(found)
 
         encoder = replace(
             self._encoder(database), load_labels=labels, keeps_state=bool(self.fingerprint)

@@ -141,6 +141,7 @@ def collect(
     pins: Sequence[PinnedView],
     keep: int,
     older_than: timedelta | None,
+    replayable: timedelta | None,
     dry_run: bool,
 ) -> Collected:
     """It writes nothing but empty files until it has made room, so it runs on a full disk."""
@@ -148,7 +149,11 @@ def collect(
     with nullcontext(None) if dry_run else archive.leases.collecting() as lease:
         if not (lease or dry_run):
             return Collected(view=view.name, dry_run=dry_run, postponed=True)
-        old, files = _unneeded(view, [pin.version_id for pin in pins], keep, older_than)
+        spared = [pin.version_id for pin in pins]
+        if replayable:
+            since, spans = datetime.now(UTC) - replayable, view.publisher.ledger.spans()
+            spared += [s.version for s in spans if s.version and (not s.end or s.end > since)]
+        old, files = _unneeded(view, spared, keep, older_than)
         if lease:
             steps: list[Callable[[], object]] = [
                 # First, so that a crash leaves no version without its files.
@@ -172,14 +177,14 @@ def collect(
 
 
 def _unneeded(
-    view: LiveView, pinned: Collection[str], keep: int, older_than: timedelta | None
+    view: LiveView, spared: Collection[str], keep: int, older_than: timedelta | None
 ) -> tuple[list[Version], dict[str, int]]:
     """The versions to remove, and the sizes of the files that no other one uses."""
     archive = view.archive
     head, ids = view.publisher.ledger.head(), archive.ids()
     pins = ((archive.pins.read(name) or b"").decode() for name in archive.pins.names())
     # The newest always stays, so that no id is ever used twice.
-    safe = {*pinned, *pins, *head.recent, *head.rejected, *ids[-max(keep, 1) :]}
+    safe = {*spared, *pins, *head.recent, *head.rejected, *ids[-max(keep, 1) :]}
     oldest, old, needed = datetime.now(UTC) - (older_than or timedelta(0)), [], set()
     for version in map(archive.get, ids):
         if version.id in safe or version.created_at > oldest:

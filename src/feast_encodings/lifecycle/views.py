@@ -23,7 +23,7 @@ from feast_encodings.sources.interface import Source
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.leases import Lease
 from feast_encodings.versions.ledger import Entry
-from feast_encodings.versions.manifest import Version, number_of
+from feast_encodings.versions.manifest import AFTER_CUTOFF, Version, number_of
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,16 @@ class PinnedView(View):
             self.publisher.check_online()
         return self.live()
 
-    def training(self, executor: Executor | None = None) -> Training:
+    def training(self, executor: Executor | None = None, pinned: Version | None = None) -> Training:
         return Training.of_version(self.checked(), self.archive, frozen=True)
+
+    def hiding_late_rows(self) -> "PinnedView":
+        if _hiding_late_rows(self.encoding).created_column != self.encoding.created_column:
+            raise RequestError(
+                "its version was built as a backfill, and does not know when rows were created. "
+                "Pin one with created='hide', or drop filter_by_created_timestamp."
+            )
+        return self
 
 
 @dataclass(frozen=True)
@@ -185,8 +193,17 @@ class LiveView(View):
 
         return lambda head: not head.live or passes(head.live.version)
 
-    def training(self, executor: Executor | None = None) -> Training:
+    def hiding_late_rows(self) -> "LiveView":
+        """As Feast's filter_by_created_timestamp asks."""
+        return replace(self, encoding=_hiding_late_rows(self.encoding))
+
+    def training(self, executor: Executor | None = None, pinned: Version | None = None) -> Training:
+        """With `pinned`, from that version's labels in place of the source or the live one."""
         live, scheme = self.live(), self.encoding.scheme
+        if pinned:
+            return Training.of_version(
+                pinned, self.archive, frozen=not isinstance(scheme, Expanding)
+            )
         if isinstance(scheme, Expanding):
             if live and self.recipe.gave(live):
                 training = Training.of_version(live, self.archive, frozen=False)
@@ -228,11 +245,18 @@ class LiveView(View):
         return version
 
 
+def _hiding_late_rows(encoding: Encoding) -> Encoding:
+    """A fitted scheme ignores time, and so has no row that is late."""
+    if not (encoding.created and isinstance(encoding.scheme, Expanding)):
+        return encoding
+    return encoding.with_(created=encoding.created.with_(late="hide"))
+
+
 def _same_answers(one: Version, other: Version) -> bool:
     if isinstance(one.definition.scheme, Expanding):
         return one.inputs == other.inputs
-    same_labels = (one.labels_digest, one.rows.used) == (other.labels_digest, other.rows.used)
-    return same_labels and one.definition == other.definition
+    seen = [(v.labels_digest, v.rows.skipped.get(AFTER_CUTOFF), v.definition) for v in (one, other)]
+    return seen[0] == seen[1]
 
 
 def _hold_back_losses(live: Version, candidate: Version) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +25,8 @@ from feast_encodings.keys.matching import ABSENT, Wanted
 from feast_encodings.keys.tokens import wanted_tokens
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.labels import Labels
-from feast_encodings.plan.final import Final, ValueTable, final_terms, value_tables
+from feast_encodings.labels.revisions import resolved
+from feast_encodings.plan.final import Final, ValueTable, final_terms, held, value_tables
 from feast_encodings.plan.large_fit import LargeFit
 from feast_encodings.plan.large_request import LargeRequest
 from feast_encodings.plan.membership import (
@@ -42,8 +42,6 @@ from feast_encodings.plan.request import Request, Terms, Values
 from feast_encodings.plan.rows import Rows
 from feast_encodings.plan.vocabulary import Vocabulary, vocabularies
 
-Value = TypeVar("Value")
-
 
 @dataclass(frozen=True)
 class Encoder:
@@ -51,7 +49,7 @@ class Encoder:
 
     encoding: Encoding
     kinds: Mapping[str, Kind]
-    #: Called at most once for each request, and only if the labels are to be in memory.
+    #: Gives them resolved. It is called at most once for each request that works in memory.
     load_labels: Callable[[], Labels]
     database: Database
     #: For ordinal codes: the categories that were numbered before.
@@ -70,7 +68,7 @@ class Encoder:
         database: Database,
         earlier: Mapping[Columns, pa.Table] | None = None,
     ) -> "Encoder":
-        return cls(encoding, labels.kinds, partial(_itself, labels), database, earlier or {})
+        return cls(encoding, labels.kinds, held(resolved(labels)), database, earlier or {})
 
     def fit(self, cutoff: int) -> "Encoder":
         """With `final` values at a cutoff, and every category in `vocabularies`."""
@@ -81,7 +79,7 @@ class Encoder:
         kept, sums = zip(*(table.without(summed) for table in tables), strict=True)
         final = Final(
             cutoff,
-            {each.columns: [partial(_itself, each.table)] for each in kept},
+            {each.columns: [held(each.table)] for each in kept},
             {each.columns: each.fallbacks for each in kept},
             {name: value for each in sums for name, value in each.items()},
         )
@@ -143,10 +141,6 @@ class Encoder:
     def _request(self, features: list[Feature]) -> Request:
         cutoff = self.final.cutoff if self.final else None
         return Request(self.encoding, self.kinds, features, cutoff, self.frozen)
-
-
-def _itself(value: Value) -> Value:
-    return value
 
 
 @dataclass(frozen=True)

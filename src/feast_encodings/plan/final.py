@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,8 @@ from feast_encodings.plan.vocabulary import Vocabulary, with_numbers
 
 #: Terms whose names start with a colon are for analysis, and do not go online.
 PRIOR = ":prior:"
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ class Final:
         )
 
 
+def held(value: Value) -> Callable[[], Value]:
+    """In place of a function that reads it. Unlike a lambda, it can be pickled."""
+    return partial(_itself, value)
+
+
+def _itself(value: Value) -> Value:
+    return value
+
+
 def value_tables(
     terms: Mapping[Columns, Sequence[Term]],
     labels: Labels,
@@ -79,7 +91,7 @@ def value_tables(
     database: Database,
     vocabularies: Mapping[Columns, Vocabulary],
 ) -> list[ValueTable]:
-    visible = labels.times < at.cutoff
+    visible = labels.count_at(at.cutoff)
     everything = visible.all()
 
     @cache
@@ -93,7 +105,8 @@ def value_tables(
                 break
         return np.append(np.flatnonzero(seen), ABSENT)
 
-    shards = Shards(labels, labels.times, at, database)
+    times = np.where(visible, labels.times, at.cutoff) if labels.is_resolved else labels.times
+    shards = Shards(labels, times, at, database)
     values = shards.terms(terms, lambda key: Asks.at(asked(key), at.cutoff))
     with_numbers(values, terms, lambda key: np.append(vocabularies[key].numbers, 0)[asked(key)])
 

@@ -7,7 +7,7 @@ version, they stand for its labels in the next build.
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.evidence import Level, Scope
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Fitted
-from feast_encodings.execute.executor import Executor, Inbox, Message, Result
+from feast_encodings.execute.executor import Address, Executor, Inbox, Message, Result
 from feast_encodings.kernel.asks import Asks
 from feast_encodings.kernel.formulas import Formulas, Seen, needs_by_key
 from feast_encodings.kernel.memories import Memories
@@ -33,15 +33,20 @@ from feast_encodings.keys.tokens import TOKEN, category_hash, token_array, value
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.intake import duplicate_ids
 from feast_encodings.labels.labels import Labels
-from feast_encodings.plan.final import ValueTable, final_terms
+from feast_encodings.labels.revisions import Change
+from feast_encodings.plan.batches import each_batch
+from feast_encodings.plan.final import ValueTable, final_terms, held
 from feast_encodings.plan.parts import (
     NUMBER,
     Split,
+    counted,
+    gathered,
     large_vocabularies,
     recoded,
     replaced,
     sent,
     tokens_for,
+    total,
 )
 from feast_encodings.plan.vocabulary import with_numbers
 
@@ -66,6 +71,8 @@ class Stored(Generic[Result]):
     information: dict[str, float]
     summaries: dict[str, list[Result]]
     vocabularies: dict[Columns, pa.Table]
+    #: For each group of new labels, how many counted at the cutoff.
+    used: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,18 @@ class LargeFit:
     def subjects(self) -> dict[str, Subject]:
         """By the name of their summary."""
         return self.steps.subjects
+
+    def changed_by(self, name: str, change: Change) -> list[Read] | None:
+        """The cells that bring a summary up to date, or None if rounding could spoil it."""
+        key, state = self.subjects[name]
+        cells = [self.steps.cells(change.added, name)]
+        if len(change.removed):
+            if not (isinstance(state, Windows) and state.is_sums):
+                return None
+            if not change.is_safe_to_subtract(key, is_decayed=bool(state.scope.horizon.half_life)):
+                return None
+            cells.append(state.negated(self.steps.cells(change.removed, name)))
+        return list(map(held, cells))
 
     def check_ids(self, scheme: Fitted, feeds: Sequence[Feed], rows: int) -> None:
         box, split = self.executor.box(), Split(rows // self.executor.rows_in_part + 1)
@@ -108,27 +127,24 @@ class LargeFit:
 
     def run(
         self,
-        new: Sequence[tuple[Feed, Sequence[str]]],
+        new: Sequence[tuple[Sequence[Feed], Sequence[str]]],
         earlier: Mapping[str, Sequence[Read]],
         everything: Callable[[], Sequence[Feed]],
         store: Callable[[pa.Table], Result],
     ) -> Stored[Result]:
-        """`new` has feeds, each with the summaries that lack its labels. `everything` gives all
-        the labels, which ordinal codes need."""
+        """`new` has groups of feeds, each with the summaries that lack its labels. `everything`
+        gives all the labels, which ordinal codes need."""
         executor, steps = self.executor, self.steps
         cells, sizes, parts, merged, shared, files = (executor.box() for _ in range(6))
         with logged("Grouped labels into cells") as step:
-            tasks = [partial(steps.of_labels, feed, names) for feed, names in new]
-            tasks += [
-                partial(steps.of_summary, n, read) for n, each in earlier.items() for read in each
-            ]
-            executor.start(
-                [partial(_posted, cells, sizes, *t) for t in enumerate(tasks)], [cells, sizes]
-            )
-            found = next(executor.results(sizes, lambda inbox: inbox), Inbox((), []))
-            totals = {
-                name: sum(t["n"][0].as_py() for t in found.tables(name)) for name in steps.subjects
-            }
+            for group, (feeds, names) in enumerate(new):
+                work = partial(steps.post_labels, cells, sizes, group, names)
+                each_batch(feeds, self.kinds, self.encoding.target, executor, work, [cells, sizes])
+            reads = [(name, read) for name, each in earlier.items() for read in each]
+            tasks = [partial(_post_read, cells, sizes, (-1, n, 0), *r) for n, r in enumerate(reads)]
+            executor.start(tasks, [cells, sizes])
+            found = gathered(executor, sizes)
+            totals = {name: total(found, name) for name in steps.subjects}
             step.rows = sum(totals.values())
         # A category is counted once for each batch that has it, so there may be fewer.
         counts = {
@@ -154,7 +170,8 @@ class LargeFit:
             finished = list(
                 executor.results(merged, partial(steps.finish, seen, vocabularies, store))
             )
-        stored: Stored[Result] = Stored({}, {}, {}, {}, dict(self.vocabularies))
+        used = [total(found, f"labels {group}") for group in range(len(new))]
+        stored: Stored[Result] = Stored({}, {}, {}, {}, dict(self.vocabularies), used)
         stored.vocabularies.update({key: table for key, (table, _) in vocabularies.items()})
         for key, file, fallbacks, sums in finished:
             stored.values.setdefault(key, []).append(file)
@@ -199,16 +216,20 @@ class _Steps:
         """The summary that has every category of a key, as a version counts each one's labels."""
         return {key: name for name, (key, state) in self.subjects.items() if state.scope == Scope()}
 
-    def of_labels(self, feed: Feed, names: Sequence[str]) -> Iterator[tuple[str, pa.Table]]:
-        for labels in feed():
-            tokens, rows = cache(partial(tokens_for, labels)), labels.at(labels.times)
-            for name in names:
-                key, state = self.subjects[name]
-                cells = state.cells(rows.append_column("code", [labels.coded(key)[1]]))
-                yield name, replaced(cells, "code", tokens(key).take(cells["code"]))
+    def cells(self, labels: Labels, name: str) -> pa.Table:
+        key, state = self.subjects[name]
+        cells = state.cells(labels.at(labels.times).append_column("code", [labels.coded(key)[1]]))
+        return replaced(cells, "code", tokens_for(labels, key).take(cells["code"]))
 
-    def of_summary(self, name: str, read: Read) -> Iterator[tuple[str, pa.Table]]:
-        yield name, read()
+    def post_labels(
+        self, box: int, sizes: int, group: int, names: Sequence[str], at: Address, labels: Labels
+    ) -> Iterator[Message]:
+        labels = labels.before(self.cutoff) if labels.is_resolved else labels
+        yield counted(sizes, f"labels {group}", len(labels))
+        for n, name in enumerate(names):
+            yield from _post_read(
+                box, sizes, (group, *at, n), name, partial(self.cells, labels, name)
+            )
 
     def to_parts(self, box: int, counts: Mapping[Columns, int], inbox: Inbox) -> Iterator[Message]:
         for _, name, cells in inbox.mail:
@@ -221,9 +242,9 @@ class _Steps:
 
     def every_part(self, box: int, counts: Mapping[Columns, int]) -> Iterator[Message]:
         """No cells, so that even a part without categories has every table."""
-        nothing = [Labels.empty(self.kinds, self.encoding.target)]
-        for name, cells in self.of_labels(lambda: nothing, list(self.subjects)):
-            key = self.subjects[name].key
+        nothing = Labels.empty(self.kinds, self.encoding.target)
+        for name, (key, _) in self.subjects.items():
+            cells = self.cells(nothing, name)
             for part in range(counts.get(key, 1)):
                 yield Message(box, (self._number(key), part), name, cells)
 
@@ -301,9 +322,6 @@ class _Steps:
         return list(self.formulas).index(key) if key else -1
 
 
-def _posted(
-    box: int, sizes: int, number: int, task: Callable[[], Iterator[tuple[str, pa.Table]]]
-) -> Iterator[Message]:
-    for batch, (name, cells) in enumerate(task()):
-        yield Message(box, (number, batch), name, cells)
-        yield Message(sizes, (), name, pa.table({"n": [len(cells)]}))
+def _post_read(box: int, sizes: int, address: Address, name: str, read: Read) -> Iterator[Message]:
+    yield Message(box, address, name, cells := read())
+    yield counted(sizes, name, len(cells))

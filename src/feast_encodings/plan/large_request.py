@@ -26,7 +26,8 @@ from feast_encodings.keys.matching import Wanted
 from feast_encodings.keys.tokens import TOKEN, token_array
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.labels import Labels
-from feast_encodings.plan.final import Final
+from feast_encodings.plan.batches import each_batch
+from feast_encodings.plan.final import Final, held
 from feast_encodings.plan.lookups import TableLookup
 from feast_encodings.plan.membership import (
     SAMPLE,
@@ -36,7 +37,7 @@ from feast_encodings.plan.membership import (
     numbered,
     tokens_at,
 )
-from feast_encodings.plan.parts import NUMBER, Split, large_vocabularies
+from feast_encodings.plan.parts import NUMBER, Split, gathered, large_vocabularies, total
 from feast_encodings.plan.request import Request
 from feast_encodings.plan.request_steps import Layout, Steps
 
@@ -67,12 +68,12 @@ class LargeRequest:
         """Send each batch's features to its address in `box`."""
         executor, steps = self.executor, self.steps
         with logged("Read the labels") as step:
-            executor.start(
-                [partial(steps.survey, *f) for f in enumerate(self.feeds)],
-                [steps.labels, steps.counts],
+            kinds, target = self.request.kinds, self.request.encoding.target
+            each_batch(
+                self.feeds, kinds, target, executor, steps.survey, [steps.labels, steps.counts]
             )
-            counts = _gathered(executor, steps.counts)
-            step.rows, rows = _total(counts, "labels"), _total(counts, "rows")
+            counts = gathered(executor, steps.counts)
+            step.rows, rows = total(counts, "labels"), total(counts, "rows")
         with logged("Sent asks to their parts", rows):
             steps = self._planned(counts, step.rows + rows)
             if self.request.fitted:
@@ -82,8 +83,8 @@ class LargeRequest:
                 executor.drop(steps.ids)
             asked = [steps.parts, steps.hot, steps.tables, steps.answers, steps.reports]
             executor.step(steps.batches, steps.send_asks, asked)
-            reports = _gathered(executor, steps.reports)
-            finals = _total(reports, "finals")
+            reports = gathered(executor, steps.reports)
+            finals = total(reports, "finals")
             if self.roll_call:
                 self._call_the_roll(self.roll_call, reports, Membership(rows - finals, finals))
         with logged("Sent cells to their parts", step.rows):
@@ -117,10 +118,7 @@ class LargeRequest:
             lambda: self.feeds,
             self.executor,
         )
-        tables = [
-            TableLookup(key, [partial(_itself, t)], {NUMBER: 0.0})
-            for key, (_, t) in numbers.items()
-        ]
+        tables = [TableLookup(key, [held(t)], {NUMBER: 0.0}) for key, (_, t) in numbers.items()]
         for key, terms in terms_of(request.features).items() if self.final else ():
             assert self.final
             fallbacks = {term.name: self.final.fallbacks[key][term.name] for term in terms}
@@ -147,18 +145,6 @@ class LargeRequest:
             roll_call.check_strangers(strangers, partial(search, lookalikes))
 
 
-def _gathered(executor: Executor, box: int) -> Inbox:
-    return next(executor.results(box, lambda inbox: inbox), Inbox((), []))
-
-
-def _total(inbox: Inbox, tag: str) -> int:
-    return sum(table["n"][0].as_py() for table in inbox.tables(tag))
-
-
 def _with_ids(labels: Labels, columns: Sequence[Columns], ids: pa.Array) -> pa.Table:
     found = pc.is_in(token_array(labels.table.select(columns[0])), ids)
     return tokens_at(labels, columns, np.flatnonzero(to_numpy(found)))
-
-
-def _itself(table: pa.Table) -> pa.Table:
-    return table

@@ -19,11 +19,12 @@ from feast_encodings.definitions.features import Feature
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.target import Target
 from feast_encodings.errors import DataError, EncodingError
-from feast_encodings.execute.executor import Address, Executor, Message
+from feast_encodings.execute.executor import Address, Executor, Inbox, Message
 from feast_encodings.keys.kinds import Kind
-from feast_encodings.keys.tokens import TOKEN, token_array, values_of
+from feast_encodings.keys.tokens import TOKEN, values_of
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.labels import TIME, Labels
+from feast_encodings.labels.revisions import stands
 from feast_encodings.plan.vocabulary import numbered_keys, vocabularies
 
 MOST_NUMBERED = 5_000_000
@@ -87,13 +88,27 @@ def sent(box: int, prefix: Address, tag: str, table: pa.Table, parts: Ints) -> I
     return (Message(box, (*prefix, part), tag, rows) for part, rows in cut(table, parts))
 
 
+def counted(box: int, tag: str, count: int) -> Message:
+    return Message(box, (), tag, pa.table({"n": [count]}))
+
+
+def gathered(executor: Executor, box: int) -> Inbox:
+    """All that was sent to a box with one address."""
+    return next(executor.results(box, lambda inbox: inbox), Inbox((), []))
+
+
+def total(inbox: Inbox, tag: str) -> int:
+    """Of what was `counted`."""
+    return sum(table["n"][0].as_py() for table in inbox.tables(tag))
+
+
 def replaced(table: pa.Table, name: str, column: pa.Array | Ints) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, [contiguous(column)])
 
 
 def tokens_for(labels: Labels, key: Columns) -> pa.Array:
     """By code."""
-    return token_array(labels.coded(key)[0].table)
+    return labels.coded(key)[0].tokens
 
 
 def recoded(tables: Sequence[pa.Table]) -> tuple[pa.Array, list[pa.Table]]:
@@ -127,7 +142,7 @@ def large_vocabularies(
         )
 
     def of_feed(feed: Feed) -> Iterator[Message]:
-        for labels in feed():
+        for labels in (each.where(stands(each)) for each in feed()):
             for number, key in enumerate(keys):
                 found = firsts(pa.table({"code": labels.coded(key)[1], "time": labels.times}))
                 found = replaced(found, "code", tokens_for(labels, key).take(found["code"]))

@@ -12,6 +12,7 @@ import pyarrow as pa
 from feast_encodings.common.arrays import Floats, Ints, blocks, decoded, ranked, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
+from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import (
     Expanding,
     Fitted,
@@ -28,11 +29,13 @@ from feast_encodings.labels.labels import Labels
 @dataclass(frozen=True)
 class Pass:
     scheme: Scheme
-    number: int = 0
+    number: int
+    is_revised: bool
 
     @classmethod
-    def all_of(cls, scheme: Scheme) -> list["Pass"]:
-        return [cls(scheme, n) for n in range(getattr(scheme, "permutations", 1))]
+    def all_of(cls, encoding: Encoding) -> list["Pass"]:
+        scheme, is_revised = encoding.scheme, bool(encoding.target.event_id)
+        return [cls(scheme, n, is_revised) for n in range(getattr(scheme, "permutations", 1))]
 
     def positions(self, labels: Labels, database: Database) -> pa.Array | pa.ChunkedArray:
         """Each label's, from its own row alone. Under a fitted scheme only their order matters."""
@@ -65,7 +68,7 @@ class Pass:
     def visibility(self, positions: int) -> Timeline | OtherFolds:
         match self.scheme:
             case Expanding():
-                return Timeline(self.scheme.step)
+                return Timeline(self.scheme.step, self.is_revised)
             case Ordered():
                 return Timeline(1)
         return OtherFolds(max(positions, 1), of_one_row=isinstance(self.scheme, LeaveOneOut))
@@ -73,7 +76,9 @@ class Pass:
 
 def ticks_of(times: Ints, scheme: Expanding) -> Ints:
     """Each row's cutoff, in steps since the epoch."""
-    lagged = np.maximum(times - nanoseconds(scheme.lag), FIRST_INSTANT) if scheme.lag else times
+    lagged = times
+    for wait in filter(None, (scheme.lag, scheme.latency)):
+        lagged = np.maximum(lagged - nanoseconds(wait), FIRST_INSTANT)
     ticks: Ints = lagged // scheme.step
     return ticks
 

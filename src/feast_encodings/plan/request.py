@@ -65,7 +65,7 @@ class Request:
 
     @cached_property
     def passes(self) -> list[Pass]:
-        return Pass.all_of(self.encoding.scheme)
+        return Pass.all_of(self.encoding)
 
     @cached_property
     def spelled(self) -> list[Feature]:

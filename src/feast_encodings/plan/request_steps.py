@@ -25,13 +25,13 @@ from feast_encodings.keys.categories import Categories
 from feast_encodings.keys.hashing import Hashes, identities
 from feast_encodings.keys.matching import ABSENT, Wanted
 from feast_encodings.keys.tokens import TOKEN, token_array, wanted_tokens
-from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.labels import Labels
+from feast_encodings.labels.revisions import resolved
 from feast_encodings.plan.lookups import StateLookup, TableLookup, axis_of
 from feast_encodings.plan.membership import (
     numbered,
 )
-from feast_encodings.plan.parts import NUMBER, Split, sent, tokens_for
+from feast_encodings.plan.parts import NUMBER, Split, counted, sent, tokens_for
 from feast_encodings.plan.passes import Pass
 from feast_encodings.plan.request import Request, Terms, Values
 from feast_encodings.plan.rows import Rows
@@ -91,24 +91,23 @@ class Steps:
         if not request.fitted:
             columns["tick"], columns["is_final"] = request.ticks(rows)
         yield Message(self.batches, address, "rows", table := pa.table(columns))
-        yield _count(self.counts, "rows", len(table))
+        yield counted(self.counts, "rows", len(table))
 
-    def survey(self, number: int, feed: Feed) -> Iterator[Message]:
+    def survey(self, address: Address, labels: Labels) -> Iterator[Message]:
         request, cutoff = self.request, self.request.cutoff
-        for batch, labels in enumerate(feed()):
-            labels = labels.before(cutoff) if request.fitted and cutoff is not None else labels
-            yield Message(self.labels, (number, batch), "", labels.table)
-            yield _count(self.counts, "labels", len(labels))
-            stride = len(labels) // _SURVEYED + 1
-            some = labels.take(np.arange(0, len(labels), stride))
-            for key, each in dict.fromkeys((lookup.key, lookup.each) for lookup in self.lookups):
-                positions, step = each.positions(some, self.database), each.visibility(2).step
-                sample = {
-                    "code": tokens_for(some, key).take(some.coded(key)[1]),
-                    "slot": positions if request.fitted else some.times // step,
-                    "stands_for": np.full(len(some), stride),
-                }
-                yield Message(self.counts, (), f"{key} {each.number}", pa.table(sample))
+        labels = labels.before(cutoff) if request.fitted and cutoff is not None else labels
+        yield Message(self.labels, address, "", labels.table)
+        yield counted(self.counts, "labels", len(labels))
+        stride = len(labels) // _SURVEYED + 1
+        some = labels.take(np.arange(0, len(labels), stride))
+        for key, each in dict.fromkeys((lookup.key, lookup.each) for lookup in self.lookups):
+            positions, step = each.positions(some, self.database), each.visibility(2).step
+            sample = {
+                "code": tokens_for(some, key).take(some.coded(key)[1]),
+                "slot": positions if request.fitted else some.times // step,
+                "stands_for": np.full(len(some), stride),
+            }
+            yield Message(self.counts, (), f"{key} {each.number}", pa.table(sample))
 
     def labels_in(self, inbox: Inbox) -> Labels:
         return Labels(inbox.table(""), self.request.kinds, self.request.encoding.target)
@@ -170,7 +169,7 @@ class Steps:
         yield Message(
             self.answers, address, "rows", rows.select([c for c in rows.column_names if c in kept])
         )
-        yield _count(self.reports, "finals", int(is_final.sum()))
+        yield counted(self.reports, "finals", int(is_final.sum()))
         for tag, some in (("in", ~is_final), ("out", is_final)) if layout.compared else ():
             sample = np.flatnonzero(some)[:: some.sum() // layout.sampled + 1]
             tokens = [rows[str(key)].take(sample) for key in layout.compared]
@@ -226,7 +225,7 @@ class Steps:
 
     @cached_property
     def _no_cells(self) -> list[list[pa.Table]]:
-        nothing = Labels.empty(self.request.kinds, self.request.encoding.target)
+        nothing = resolved(Labels.empty(self.request.kinds, self.request.encoding.target))
         return [lookup.cells(nothing) for lookup in self.lookups]
 
     def _is_for_all(self, table: TableLookup) -> bool:
@@ -319,10 +318,6 @@ class _Replies:
         column = np.zeros(len(self.is_final))
         column[rows if len(values) < len(column) else slice(None)] = values
         return column
-
-
-def _count(box: int, tag: str, count: int) -> Message:
-    return Message(box, (), tag, pa.table({"n": [count]}))
 
 
 def _replies(inbox: Inbox, answers: pa.Table, box: int, tag: str) -> Iterator[Message]:

@@ -11,7 +11,8 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from feast import FeatureStore, FeatureView
+from feast import FeatureService, FeatureStore, FeatureView
+from feast.online_response import OnlineResponse
 
 from feast_encodings.analysis.audit import Audit, audit
 from feast_encodings.analysis.drift import Drift, against_data, diff
@@ -29,6 +30,8 @@ from feast_encodings.lifecycle.progress import Progress, shown, silent
 from feast_encodings.lifecycle.settings import Engine
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin.historical.from_files import Written, write_training_set
+from feast_encodings.plugin.historical.replaying import replay
+from feast_encodings.plugin.online.feature_logs import log_response
 from feast_encodings.plugin.registration.declaration import Declaration
 from feast_encodings.plugin.source import declaration_of, workspace_of
 from feast_encodings.plugin.suggestion import Suggestion
@@ -140,17 +143,19 @@ class Encodings:
         *,
         keep: int = 10,
         older_than: timedelta | None = None,
+        replayable: timedelta | None = None,
         dry_run: bool = False,
     ) -> upkeep.Collected:
         """Remove versions, and the files that only they use.
 
-        It spares the newest `keep`, any built within `older_than`, pinned ones, and those online.
+        It spares the newest `keep`, any built within `older_than`, any that were live within
+        `replayable`, pinned ones, and those online.
         """
         with self._unpinned(view) as opened:
             workspace = workspace_of(self.store.provider, opened.name)
             views = (workspace.open(d, self.store.project) for d in self._declarations().values())
             pins = [v for v in views if isinstance(v, PinnedView) and v.archive.view == opened.name]
-            return upkeep.collect(opened, pins, keep, older_than, dry_run)
+            return upkeep.collect(opened, pins, keep, older_than, replayable, dry_run)
 
     def audit(self, view: ViewRef, *, samples: int = 10) -> Audit:
         """Look for leaks in the source's own rows, and for skew between online and offline."""
@@ -277,16 +282,49 @@ class Encodings:
         full_feature_names: bool = False,
         overwrite: bool = False,
         csv_options: Mapping[str, Any] | None = None,
+        pin: bool = True,
     ) -> Written:
         """Write features for the rows of a file or a SELECT to Parquet, in bounded memory.
 
         `features` are views and references, or one service. `csv_options` say how a CSV file is
-        written, as those of a CsvSource do. Gives the versions that answered.
+        written, as those of a CsvSource do. Gives the versions that reproduce it, which the file
+        records too. Without `pin`, none is built for that.
         """
         self._progress("Writing the training set", 0, None)
         return write_training_set(
-            self.store, features, entities, Path(output), full_feature_names, overwrite, csv_options
+            self.store,
+            features,
+            entities,
+            Path(output),
+            full_feature_names,
+            overwrite,
+            csv_options,
+            pin,
         )
+
+    def replay(
+        self,
+        view: ViewRef,
+        entity_df: Any,
+        *,
+        output: str | Path | None = None,
+        overwrite: bool = False,
+        csv_options: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame | None:
+        """Each row with the features of the version that was live at its time, and that version's
+        id as `encoding_version`. Both are null while none was.
+
+        `entity_df` is a frame, a file or a SELECT. With `output`, a Parquet file, the rows are
+        written there in bounded memory and not returned.
+        """
+        with self._open(view) as opened:
+            workspace = workspace_of(self.store.provider, opened.name)
+            return replay(workspace, opened, entity_df, output, overwrite, csv_options)
+
+    def log(self, service: FeatureService | str, response: OnlineResponse) -> None:
+        """Write a response, with its keys and versions, to the log of its feature service."""
+        name = service if isinstance(service, str) else service.name
+        log_response(self.store, self.store.get_feature_service(name, allow_cache=True), response)
 
     def _declarations(self) -> dict[str, Declaration]:
         found = filter(None, map(declaration_of, self.store.list_feature_views()))

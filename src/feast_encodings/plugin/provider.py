@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from feast import Entity, FeatureView, OnDemandFeatureView, RepoConfig
+from feast import Entity, FeatureService, FeatureView, OnDemandFeatureView, RepoConfig
 from feast.base_feature_view import BaseFeatureView
 from feast.infra.infra_object import Infra
 from feast.infra.offline_stores.offline_store import RetrievalJob
@@ -16,11 +16,13 @@ from feast.online_response import OnlineResponse
 from feast.protos.feast.core.Registry_pb2 import Registry as RegistryProto
 from feast.saved_dataset import SavedDataset
 
+from feast_encodings.definitions.clock import as_utc
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.historical.entity_frame import EntityStream, as_entities
 from feast_encodings.plugin.historical.retrieval import EncodingJob
 from feast_encodings.plugin.internals import Features
+from feast_encodings.plugin.online.feature_logs import LoggedService
 from feast_encodings.plugin.online.materializer import Materializer
 from feast_encodings.plugin.online.online_read import EntityRows, OnlineRequest
 from feast_encodings.plugin.registration.declaration import load_source
@@ -32,7 +34,8 @@ class EncodingProvider(PassthroughProvider):
     def __init__(self, config: RepoConfig) -> None:
         super().__init__(config)
         self.workspace = Workspace(config, self)
-        self._persisted_keys: dict[str, list[str]] = {}
+        #: By path: the keys and tags of a training set, until Feast makes it a saved dataset.
+        self._persisted: dict[str, tuple[list[str], dict[str, str]]] = {}
 
     @property
     def online_store(self) -> Any:  # type: ignore[override]
@@ -96,14 +99,11 @@ class EncodingProvider(PassthroughProvider):
                 full_feature_names,
                 **kwargs,
             )
-        if kwargs:
-            raise RequestError(
-                f"encodings cannot honour {', '.join(kwargs)}. Pass an entity_df; to hide a label "
-                "until it was recorded, use Target(known_at=...)."
-            )
+        if others := kwargs.keys() - {"filter_by_created_timestamp"}:
+            raise RequestError(f"encodings cannot honour {', '.join(others)}. Pass an entity_df.")
 
         def retrieve(view: FeatureView, refs: list[str], rows: pd.DataFrame) -> RetrievalJob:
-            return stock(config, [view], refs, rows, registry, project, True)
+            return stock(config, [view], refs, rows, registry, project, True, **kwargs)
 
         if self.workspace.settings.engine == "spark":
             session = self.workspace.spark().session
@@ -123,14 +123,47 @@ class EncodingProvider(PassthroughProvider):
             OnDemandFeatureView.get_requested_odfvs(feature_refs, project, registry),
             full_feature_names,
             retrieve,
-            self._persisted_keys.__setitem__,
+            lambda path, keys, tags: self._persisted.update({path: (keys, tags)}),
+            bool(kwargs.get("filter_by_created_timestamp")),
         )
 
     def retrieve_saved_dataset(self, config: RepoConfig, dataset: SavedDataset) -> RetrievalJob:
         # Feast keeps only the columns that are an Entity's, and an encoding's keys are not.
         path = getattr(dataset.storage.to_data_source(), "path", "")
-        dataset.join_keys = self._persisted_keys.pop(path, dataset.join_keys)
+        dataset.join_keys, tags = self._persisted.pop(path, (dataset.join_keys, {}))
+        dataset.tags = {**dataset.tags, **tags}
         return super().retrieve_saved_dataset(config, dataset)
+
+    def write_feature_service_logs(
+        self,
+        feature_service: FeatureService,
+        logs: pa.Table | str,
+        config: RepoConfig,
+        registry: BaseRegistry,
+    ) -> None:
+        source = LoggedService(feature_service, config.project, self.workspace)
+        self.offline_store.write_logged_features(config, logs, source, source.config, registry)
+
+    def retrieve_feature_service_logs(
+        self,
+        feature_service: FeatureService,
+        start_date: datetime,
+        end_date: datetime,
+        config: RepoConfig,
+        registry: BaseRegistry,
+    ) -> RetrievalJob:
+        source = LoggedService(feature_service, config.project, self.workspace)
+        time = source.get_log_timestamp_column()
+        job: RetrievalJob = self.offline_store.pull_all_from_table_or_query(
+            config=config,
+            data_source=source.config.destination.to_data_source(),
+            join_key_columns=[],
+            feature_name_columns=[n for n in source.get_schema(registry).names if n != time],
+            timestamp_field=time,
+            start_date=as_utc(start_date),
+            end_date=as_utc(end_date),
+        )
+        return job
 
     def get_online_features(
         self,

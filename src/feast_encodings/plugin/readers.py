@@ -140,7 +140,7 @@ def _roles(encoding: Encoding, event_time: str, renames: dict[str, str]) -> Role
 
     return Roles(
         keys=named(*key_columns(encoding), target.column if matched else None),
-        times=named(event_time, target.known_at),
+        times=named(event_time, target.known_at, encoding.created_column),
         numbers=named(None if matched else target.column, target.weight, target.trials, *binned),
         others=sorted({*named(*map(encoding.column_for, encoding.category_columns)), *renames}),
         mentioned=(encoding.where or "").replace('""', '"'),

@@ -35,7 +35,9 @@ class Suggestion:
         cls, given: FeatureView, declaration: Declaration, encoding: Encoding, evidence: "Evidence"
     ) -> "Suggestion":
         source = load_source(declaration.source or {})
+        late = encoding.created and encoding.created.late
         others = {
+            "created": None if late == "refuse" else late,
             "max_drift": declaration.max_drift,
             "ttl": declaration.ttl if isinstance(encoding.scheme, Expanding) else None,
             "description": given.description or None,

@@ -6,6 +6,7 @@ Only one writer can create entry n + 1, which makes every change a compare-and-s
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from typing import Any, Literal
 
 from feast_encodings.definitions.clock import EPOCH
@@ -63,6 +64,14 @@ class Change(Part):
     live: Live | None = None
 
 
+class Span(Part):
+    """A time in which one version was live, or none."""
+
+    start: datetime
+    end: datetime | None
+    version: str | None
+
+
 class Checkpoint(Record):
     changes: tuple[Change, ...] = ()
 
@@ -108,6 +117,18 @@ class Ledger:
         """Each change of the live version, oldest first."""
         kept = self._changes(self._entries.numbers())  # first, as a trim may be moving them
         return list({change.number: change for change in [*self._trimmed(), *kept]}.values())
+
+    def spans(self) -> list[Span]:
+        """From the first promotion on."""
+        return [
+            Span(
+                start=each.at,
+                end=later.at if later else None,
+                version=each.live.version if each.live else None,
+            )
+            for each, later in pairwise([*self.changes(), None])
+            if each
+        ]
 
     def trim(self) -> None:
         """Replace the old entries by a checkpoint. Call it only while no writer is at work."""

@@ -10,7 +10,7 @@ from feast_encodings.plan.final import PRIOR
 from feast_encodings.sources.interface import digest
 from feast_encodings.versions.record import Part, Record, StoredEncoding, as_stored
 
-AFTER_CUTOFF = "after the cutoff"
+AFTER_CUTOFF, REPLACED = "after the cutoff", "replaced or withdrawn"
 
 
 class StoredTable(Part):
@@ -23,7 +23,7 @@ class StoredTable(Part):
 class StoredLabels(StoredTable):
     #: The least and the greatest label time, in nanoseconds.
     times: tuple[int, int]
-    #: The same for row ids, if they are integers.
+    #: The same for row ids or event ids, if they are integers.
     ids: tuple[int, int] | None = None
 
 
@@ -115,8 +115,8 @@ class Version(Record):
 
     @property
     def label_count(self) -> int:
-        """With those from after the cutoff."""
-        return self.rows.used + self.rows.skipped.get(AFTER_CUTOFF, 0)
+        """Of all that it stores, whether or not they count at its cutoff."""
+        return self.rows.used + sum(self.rows.skipped.get(n, 0) for n in (AFTER_CUTOFF, REPLACED))
 
     @property
     def inputs(self) -> str:

@@ -37,6 +37,8 @@ class Statistic(Model):
     #: Whether `formula` is a Blend.
     inherits: ClassVar[bool] = True
     needs_binary_labels: ClassVar[bool] = False
+    #: Whether each of its measures can be merged from those of groups of labels.
+    is_mergeable: ClassVar[bool] = True
 
     @property
     def horizon(self) -> Horizon:

@@ -12,6 +12,8 @@ class Quantile(OrderStatistic):
     It is drawn towards the overall one as (n own + m overall) / (n + m), where m is `smoothing`.
     """
 
+    is_mergeable = False
+
     q: float = Field(ge=0, le=1, kw_only=False, description="Pass a level from 0 to 1")
     smoothing: float = Field(default=0, ge=0, kw_only=False)
 

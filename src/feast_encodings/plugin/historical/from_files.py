@@ -17,6 +17,7 @@ from feast_encodings.plugin.historical.entity_frame import EntityStream
 from feast_encodings.plugin.historical.retrieval import EncodingJob
 from feast_encodings.plugin.readers import key_columns
 from feast_encodings.plugin.source import declaration_of, workspace_of
+from feast_encodings.sources.interface import Source
 
 
 class Written(dict[str, str | None]):
@@ -35,19 +36,33 @@ def write_training_set(
     full_names: bool,
     overwrite: bool,
     csv_options: Mapping[str, Any] | None,
+    pin: bool,
 ) -> Written:
     features = _features(store, names)
     with _rows(store, names[0], str(entities), _keys(store, features), csv_options) as rows:
         job = store.get_historical_features(rows, features, full_names)
         if not isinstance(job, EncodingJob):
             raise RequestError("none of these features is an encoding. Use Feast's own retrieval.")
-        try:
-            job.persist(SavedDatasetFileStorage(str(output.absolute())), overwrite)
-        except SavedDatasetLocationAlreadyExists:
-            raise RequestError(
-                f"{output} exists. Name another file, or pass --overwrite."
-            ) from None
+        with refusing_to_overwrite(output):
+            job.persist(SavedDatasetFileStorage(str(output.absolute())), overwrite, pin=pin)
     return Written(job)
+
+
+@contextmanager
+def refusing_to_overwrite(output: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except SavedDatasetLocationAlreadyExists:
+        raise RequestError(f"{output} exists. Name another file, or pass --overwrite.") from None
+
+
+def is_query(text: str) -> bool:
+    return bool(re.match(r"\s*(select|from|with)\s", text, re.I))
+
+
+def stream_of(source: Source) -> EntityStream:
+    names = source.schema.names
+    return EntityStream(lambda: (t for piece in source.pieces for t in piece.batches(names)))
 
 
 @contextmanager
@@ -59,7 +74,7 @@ def _rows(
     csv_options: Mapping[str, Any] | None,
 ) -> Iterator[Any]:
     """SQL as it is, and files in a form that the engine reads piece by piece."""
-    if re.match(r"\s*(select|from|with)\s", entities, re.I):
+    if is_query(entities):
         yield entities
         return
     workspace = workspace_of(store.provider, view)
@@ -70,9 +85,7 @@ def _rows(
 
             yield distributed(source, executor)
     else:
-        yield EntityStream(
-            lambda: (t for piece in source.pieces for t in piece.batches(source.schema.names))
-        )
+        yield stream_of(source)
 
 
 def _features(store: FeatureStore, names: Sequence[str]) -> list[str] | FeatureService:

@@ -1,5 +1,6 @@
 """A training set that includes encodings."""
 
+import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,20 +14,28 @@ from feast.data_format import ParquetFormat
 from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
 from feast.saved_dataset import SavedDatasetStorage
-from pyarrow import fs
 
+from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.errors import EncodingError, RequestError, about
 from feast_encodings.execute.executor import Executor
+from feast_encodings.lifecycle.pinning import reproducing
+from feast_encodings.lifecycle.training import Training
+from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plan.membership import Membership, RollCall
 from feast_encodings.plugin.historical.entity_frame import EntityFrame, EntityStream
 from feast_encodings.plugin.historical.ordinary import Retrieve, ordinary_features
-from feast_encodings.plugin.historical.saving import save_parquet, save_parts
+from feast_encodings.plugin.historical.saving import check_free, reader_of, save_parquet, save_parts
 from feast_encodings.plugin.historical.streaming import Asked, Batches
 from feast_encodings.plugin.references import check_unversioned, column_name
+from feast_encodings.plugin.registration.declaration import Declaration
+from feast_encodings.plugin.registration.view import pin_of
 from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.workspace import Workspace
+from feast_encodings.versions.manifest import Version
 
 Columns = dict[str, Any]
+#: The name under which a saved training set records its versions.
+PINS = "feast_encodings.pins"
 
 
 @dataclass(eq=False)
@@ -41,20 +50,43 @@ class EncodingJob(RetrievalJob):
     on_demand: list[OnDemandFeatureView]
     full_names: bool
     retrieve: Retrieve
-    on_persist: Callable[[str, list[str]], None]
+    #: Given where it was saved, its keys, and its tags.
+    on_persist: Callable[[str, list[str], dict[str, str]], None]
+    hides_late_rows: bool = False
 
     def __post_init__(self) -> None:
-        self._versions: dict[str, str | None] = {}
+        self._trainings: dict[str, Training] = {}
+        self._pinned: dict[str, Version] = {}
         self._roll_calls: dict[str, RollCall] = {}
         if isinstance(self.entities, EntityFrame):
             self.check_names(self.entities)
 
     @property
     def encoding_versions(self) -> dict[str, str | None]:
-        """The version behind the last export, for each view; None where its source was."""
-        if not self._versions:
+        """The version behind the last export, for each view; None where its source was, until
+        `pins` is called."""
+        if not self._trainings:
             self.asked()
-        return self._versions
+        versions = {name: training.version_id for name, training in self._trainings.items()}
+        return versions | {name: version.id for name, version in self._pinned.items()}
+
+    def pins(self) -> list[FeatureView]:
+        """For each encoding view, a pin that gives this training set again. Apply them to keep it.
+
+        Where no version holds the labels yet, it builds one, which does not go live. Later exports
+        of this job use the same labels, whatever happens to the source.
+        """
+        pins = {}
+        for view, declaration in self._encodings:
+            with about(view.name):
+                if view.name not in self._pinned:
+                    opened, used = self._open(declaration), self._trainings.get(view.name)
+                    self._pinned[view.name] = reproducing(opened, used, self._last_time)
+                version = self._pinned[view.name]
+                pins[view.name] = pin_of(
+                    view, version.id, view.name if declaration.pin else None, of=version.view
+                )
+        return list(pins.values())
 
     @property
     def membership(self) -> dict[str, Membership]:
@@ -89,12 +121,7 @@ class EncodingJob(RetrievalJob):
     def to_arrow_reader(self) -> pa.RecordBatchReader:
         """The rows in order, batch by batch. From SQL or an Arrow dataset, they need not fit in
         memory."""
-        tables = self._tables()
-        first = next(tables)
-        batches = (
-            b for table in chain([first], tables) for b in table.cast(first.schema).to_batches()
-        )
-        return pa.RecordBatchReader.from_batches(first.schema, batches)
+        return reader_of(self._tables())
 
     def to_spark_df(self) -> Any:
         """Rows that came as SQL or as a Spark DataFrame stay on the cluster."""
@@ -114,7 +141,10 @@ class EncodingJob(RetrievalJob):
         storage: SavedDatasetStorage,
         allow_overwrite: bool = False,
         timeout: int | None = None,
+        *,
+        pin: bool = True,
     ) -> None:
+        """With `pin`, the versions of `pins` are recorded in the file and the dataset's tags."""
         options = storage.file_options if isinstance(storage, SavedDatasetFileStorage) else None
         if options is None or not isinstance(options.file_format, ParquetFormat | None):
             raise RequestError(
@@ -123,16 +153,13 @@ class EncodingJob(RetrievalJob):
             )
         uri = options.uri.rstrip("/")
         filesystem, path = self.workspace.sources.locate(uri, storage.to_data_source())  # type: ignore[arg-type]
-        names = self._save(uri, filesystem, path, allow_overwrite, timeout)
-        features = {column_name(ref, self.full_names) for ref in self.refs}
-        self.on_persist(
-            options.uri, [name for name in names if name not in {*features, "event_timestamp"}]
-        )
-
-    def _save(
-        self, uri: str, filesystem: fs.FileSystem, path: str, overwrite: bool, timeout: int | None
-    ) -> list[str]:
-        """Gives the column names."""
+        check_free(filesystem, path, allow_overwrite)
+        tags = {}
+        if pin:
+            self._trainings = {}  # this is a new export
+            self.pins()
+            named = {v.view: {"version": v.id, "content": v.content} for v in self._pinned.values()}
+            tags[PINS] = json.dumps(named)
         if self._on_spark is not None and timeout is None:
             from feast_encodings.execute.spark import explained
 
@@ -140,14 +167,20 @@ class EncodingJob(RetrievalJob):
                 with explained():
                     self.to_spark_df().write.parquet((uri if "://" in uri else path) + suffix)
 
-            save_parts(write, filesystem, path, overwrite)
-            return list(self._on_spark.columns)
-        read = (
-            self.to_arrow_reader
-            if timeout is None
-            else lambda: self.to_arrow(timeout=timeout).to_reader()
-        )
-        return save_parquet(read, filesystem, path, overwrite)
+            save_parts(write, filesystem, path, allow_overwrite, tags)
+            names = list(self._on_spark.columns)
+        else:
+
+            def read() -> pa.RecordBatchReader:
+                return (
+                    self.to_arrow(timeout=timeout).to_reader()
+                    if timeout is not None
+                    else self.to_arrow_reader()
+                )
+
+            names = save_parquet(read, filesystem, path, allow_overwrite, tags)
+        others = {"event_timestamp", *(column_name(ref, self.full_names) for ref in self.refs)}
+        self.on_persist(options.uri, [name for name in names if name not in others], tags)
 
     def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
         entities, features = _within(timeout, self._compute)
@@ -217,28 +250,39 @@ class EncodingJob(RetrievalJob):
 
     def asked(self, executor: Executor | None = None) -> list[Asked]:
         found, trainings = [], {}
-        for view in self.views:
-            if declaration := declaration_of(view):
-                with about(view.name):
-                    check_unversioned(view)
-                    if view.name not in trainings:  # so that aliases get one version
-                        trainings[view.name] = self.workspace.open(
-                            declaration, self.project
-                        ).training(executor)
-                projection = view.projection
-                aliased = [own for own, other in projection.join_key_map.items() if own != other]
-                found.append(
-                    Asked(
-                        view.name,
-                        projection.name_to_use(),
-                        self._names(view),
-                        projection.join_key_map,
-                        trainings[view.name].asked_with(aliased),
-                    )
+        for view, declaration in self._encodings:
+            with about(view.name):
+                check_unversioned(view)
+                if view.name not in trainings:  # so that aliases get one version
+                    opened, pinned = self._open(declaration), self._pinned.get(view.name)
+                    trainings[view.name] = opened.training(executor, pinned)
+            projection = view.projection
+            aliased = [own for own, other in projection.join_key_map.items() if own != other]
+            found.append(
+                Asked(
+                    view.name,
+                    projection.name_to_use(),
+                    self._names(view),
+                    projection.join_key_map,
+                    trainings[view.name].asked_with(aliased),
                 )
-        self._versions = {name: training.version_id for name, training in trainings.items()}
+            )
+        self._trainings = trainings
         self._roll_calls = {a.alias: a.training.roll_call for a in found if a.training.roll_call}
         return found
+
+    @property
+    def _encodings(self) -> list[tuple[FeatureView, Declaration]]:
+        return [(view, found) for view in self.views if (found := declaration_of(view))]
+
+    def _open(self, declaration: Declaration) -> LiveView | PinnedView:
+        opened = self.workspace.open(declaration, self.project)
+        return opened.hiding_late_rows() if self.hides_late_rows else opened
+
+    def _last_time(self) -> int | None:
+        """None if only reading the rows can tell."""
+        is_known = isinstance(self.entities, EntityFrame)
+        return int(self._whole().times().max(initial=FIRST_INSTANT)) if is_known else None
 
     def _names(self, view: FeatureView) -> list[str]:
         refs = (ref.partition(":") for ref in dict.fromkeys(self.refs))

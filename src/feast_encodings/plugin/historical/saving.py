@@ -1,8 +1,10 @@
 """Writing a training set as Parquet. What is there already stays until the new one is whole."""
 
+import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,8 +14,19 @@ from pyarrow import fs
 _PART = "part-0.parquet"
 
 
+def reader_of(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:
+    """With the types of the first."""
+    first = next(tables)
+    batches = (b for table in chain([first], tables) for b in table.cast(first.schema).to_batches())
+    return pa.RecordBatchReader.from_batches(first.schema, batches)
+
+
 def save_parquet(
-    read: Callable[[], pa.RecordBatchReader], filesystem: fs.FileSystem, path: str, overwrite: bool
+    read: Callable[[], pa.RecordBatchReader],
+    filesystem: fs.FileSystem,
+    path: str,
+    overwrite: bool,
+    metadata: Mapping[str, str] | None = None,
 ) -> list[str]:
     """To a file, or to a folder if the name does not end in .parquet. Gives the column names."""
     earlier = _earlier(filesystem, path, overwrite)
@@ -23,7 +36,9 @@ def save_parquet(
     draft, batches = f"{folder}/.{uuid.uuid4().hex}", read()
     filesystem.create_dir(folder)
     try:
-        with pq.ParquetWriter(draft, batches.schema, filesystem=filesystem) as writer:
+        with pq.ParquetWriter(
+            draft, batches.schema.with_metadata(metadata or {}), filesystem=filesystem
+        ) as writer:
             for batch in batches:
                 writer.write_batch(batch)
         filesystem.move(draft, file)
@@ -37,7 +52,11 @@ def save_parquet(
 
 
 def save_parts(
-    write: Callable[[str], None], filesystem: fs.FileSystem, path: str, overwrite: bool
+    write: Callable[[str], None],
+    filesystem: fs.FileSystem,
+    path: str,
+    overwrite: bool,
+    metadata: Mapping[str, str],
 ) -> None:
     """To a folder. `write` makes files with new names, in the folder with a suffix added."""
     earlier = _earlier(filesystem, path, overwrite)
@@ -54,6 +73,14 @@ def save_parts(
             filesystem.delete_dir(path + suffix)
     for other in earlier:
         filesystem.delete_file(other)
+    # Spark writes no metadata of ours. Readers of a folder skip names that start with _.
+    with filesystem.open_output_stream(f"{path}/_encodings.json") as file:
+        file.write(json.dumps(dict(metadata)).encode())
+
+
+def check_free(filesystem: fs.FileSystem, path: str, overwrite: bool) -> None:
+    if not overwrite and filesystem.get_file_info(path).type != fs.FileType.NotFound:
+        raise SavedDatasetLocationAlreadyExists(location=path)
 
 
 def _earlier(filesystem: fs.FileSystem, path: str, overwrite: bool) -> set[str]:
@@ -61,8 +88,7 @@ def _earlier(filesystem: fs.FileSystem, path: str, overwrite: bool) -> set[str]:
     kind = filesystem.get_file_info(path).type
     if kind == fs.FileType.NotFound:
         return set()
-    if not overwrite:
-        raise SavedDatasetLocationAlreadyExists(location=path)
+    check_free(filesystem, path, overwrite)
     return {path} if kind == fs.FileType.File else _parts(filesystem, path)
 
 

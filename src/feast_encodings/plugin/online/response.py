@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -72,7 +72,7 @@ class EncodingResponse(TypedResponse):
     ) -> None:
         super().__init__(types)
         self._columns, self._types, self._metadata = columns, types, metadata
-        self.encoding_versions = versions
+        self.encoding_versions, self.served_at = versions, datetime.now(UTC)
 
     @cached_property
     def proto(self) -> GetOnlineFeaturesResponse:  # type: ignore[override]

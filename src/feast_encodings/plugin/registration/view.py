@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from feast import FeatureView, Field
 from feast.data_source import DataSource
@@ -12,7 +12,7 @@ from feast.protos.feast.core.FeatureView_pb2 import FeatureView as FeatureViewPr
 from feast.types import Float64
 
 from feast_encodings.definitions import Expanding, Key, Mean, Target
-from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.encoding import Created, Encoding
 from feast_encodings.definitions.schemes import Scheme
 from feast_encodings.definitions.statistics.base import Statistic
 from feast_encodings.errors import DefinitionError, about
@@ -71,6 +71,9 @@ class EncodingView(_DeclaredView):
     `Expanding`, values whose cutoff is older than `ttl` are served with the status
     OUTSIDE_MAX_AGE; by default, once a whole refresh was missed.
 
+    If the source has a `created_timestamp_column` and rows that were created late, say what they
+    are: `created="hide"` hides each until it was created, and "backfill" ignores the column.
+
     >>> from feast import FileSource
     >>> from feast_encodings import Count, Expanding
     >>> view = EncodingView(
@@ -95,6 +98,7 @@ class EncodingView(_DeclaredView):
         scheme: Scheme,
         statistics: Mapping[str, Statistic] | None = None,
         where: str | None = None,
+        created: Literal["hide", "backfill"] | None = None,
         max_drift: float | None = None,
         ttl: timedelta | None = None,
         description: str = "",
@@ -102,19 +106,20 @@ class EncodingView(_DeclaredView):
         owner: str = "",
     ) -> None:
         with about(name):
-            self.encoding = Encoding(
-                keys=keys,  # type: ignore[arg-type]
-                target=target,  # type: ignore[arg-type]
-                scheme=scheme,
-                statistics={"mean": Mean()} if statistics is None else statistics,  # type: ignore[arg-type]
-                where=where,
-            )
             source = getattr(source, "batch_source", None) or source
             if not isinstance(source, DataSource) or not source.timestamp_field:
                 raise DefinitionError(
                     "the source must be a Feast data source that names its event time, as in "
                     "FileSource(path=..., timestamp_field=...)."
                 )
+            self.encoding = Encoding(
+                keys=keys,  # type: ignore[arg-type]
+                target=target,  # type: ignore[arg-type]
+                scheme=scheme,
+                statistics={"mean": Mean()} if statistics is None else statistics,  # type: ignore[arg-type]
+                where=where,
+                created=_created(source, created),
+            )
             if max_drift is not None and not (
                 isinstance(max_drift, int | float) and max_drift >= 0
             ):
@@ -137,15 +142,28 @@ class EncodingView(_DeclaredView):
 
     def pin(self, version: str, *, name: str | None = None) -> FeatureView:
         """A view of one version, that never changes. It is named `{view}_{version}` by default."""
-        name = name or f"{self.name}_{version}"
-        with about(name):
-            if not isinstance(version, str) or not re.fullmatch(VERSION_ID, version):
-                raise DefinitionError(f"{version!r} is not a version id. Pass one such as 'v1'.")
-            declaration = Declaration(view=name, pin=Pin(view=self.name, version=version))
-            return _PinnedView(
-                declaration,
-                [],
-                description=self.description,
-                tags=dict(self.tags),
-                owner=self.owner,
-            )
+        return pin_of(self, version, name)
+
+
+def pin_of(
+    view: FeatureView, version: str, name: str | None = None, *, of: str = ""
+) -> FeatureView:
+    """`of` names the view whose version it is, if `view` is a pin itself."""
+    name = name or f"{view.name}_{version}"
+    with about(name):
+        if not isinstance(version, str) or not re.fullmatch(VERSION_ID, version):
+            raise DefinitionError(f"{version!r} is not a version id. Pass one such as 'v1'.")
+        declaration = Declaration(view=name, pin=Pin(view=of or view.name, version=version))
+        return _PinnedView(
+            declaration, [], description=view.description, tags=dict(view.tags), owner=view.owner
+        )
+
+
+def _created(source: DataSource, late: Literal["hide", "backfill"] | None) -> Created | None:
+    if late not in (None, "hide", "backfill"):
+        raise DefinitionError(f"created={late!r}. Pass 'hide' or 'backfill'.")
+    if column := source.created_timestamp_column:
+        return Created(column=source.field_mapping.get(column, column), late=late or "refuse")
+    if late:
+        raise DefinitionError("created= needs a source with a created_timestamp_column. Add one.")
+    return None

@@ -1,0 +1,91 @@
+"""Rows with one `event_id` are revisions of one event. Each counts until the next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feast_encodings.common.arrays import Ints, Mask, coded, decoded, in_order, to_numpy
+from feast_encodings.definitions.clock import LAST_INSTANT, instant
+from feast_encodings.errors import DataError
+from feast_encodings.labels.labels import LABEL, UNTIL, WEIGHT, Labels
+
+_MOST_SHRINKAGE = 1_000
+
+
+def resolved(labels: Labels) -> Labels:
+    """With UNTIL, and without repeats or withdrawals. It needs every revision of their events."""
+    if not (name := labels.target.event_id) or labels.is_resolved:
+        return labels
+    ids = decoded(labels.table[name])
+    events = to_numpy(ids) if ids.type == pa.int64() else coded(ids)[1]
+    ordered, rows = in_order(events)
+    is_same = ordered[1:] == ordered[:-1]
+    rows = rows[np.append(is_same, False)[: len(rows)] | np.append(False, is_same)[: len(rows)]]
+    times = labels.times
+    rows = rows[np.lexsort((times[rows], events[rows]))]
+    is_same = events[rows[1:]] == events[rows[:-1]]
+    earlier, later = rows[:-1][is_same], rows[1:][is_same]
+    until = np.full(len(labels), LAST_INSTANT)
+    until[earlier] = times[later]
+    repeats = times[earlier] == times[later]
+    _check_alike(labels, earlier[repeats], later[repeats])
+    found = replace(labels, table=labels.table.append_column(UNTIL, [until]))
+    return found.where((until > times) & stands(labels))
+
+
+@dataclass(frozen=True)
+class Change:
+    """Of some events: the labels that counted at one cutoff, and those that count at a later."""
+
+    removed: Labels
+    added: Labels
+
+    def is_safe_to_subtract(self, key: Sequence[str], *, is_decayed: bool) -> bool:
+        """Whether the rounding error of what is removed stays far below what remains.
+
+        Small whole numbers have none. Other labels need a successor in their category that is not
+        much smaller, and which under decay weighs more for being later.
+        """
+        old, target = self.removed.table, self.removed.target
+        if pa.types.is_integer(old[LABEL].type) and not (is_decayed or target.is_weighted):
+            return True
+        rows = pc.index_in(old[target.event_id], self.added.table[target.event_id])
+        if rows.null_count:
+            return False
+        new = self.added.table.take(rows)
+
+        def is_small(name: str, least: float) -> bool:
+            before, after = (np.abs(to_numpy(each[name]).astype(float)) for each in (old, new))
+            return bool((before <= _MOST_SHRINKAGE * np.maximum(after, least)).all())
+
+        stays = all(decoded(old[name]).equals(decoded(new[name])) for name in key)
+        return stays and is_small(LABEL, 1) and (not target.is_weighted or is_small(WEIGHT, 0))
+
+
+def of_events(labels: Labels, ids: pa.Array) -> Labels:
+    found = pc.is_in(labels.table[labels.target.event_id], ids)
+    return labels.take(np.flatnonzero(to_numpy(found)))
+
+
+def stands(labels: Labels) -> Mask:
+    """Which are not withdrawals."""
+    return to_numpy(labels.table[LABEL].is_valid())
+
+
+def _check_alike(labels: Labels, these: Ints, those: Ints) -> None:
+    target = labels.target
+    names = {LABEL: target.column, **({WEIGHT: "weight"} if target.is_weighted else {})}
+    for column, name in (names | {name: name for name in labels.kinds}).items():
+        one, other = (decoded(labels.table[column].take(rows)) for rows in (these, those))
+        same = pc.coalesce(pc.equal(one, other), pc.and_(one.is_null(), other.is_null()))
+        if (differs := ~to_numpy(same)).any():
+            row = int(these[at := int(differs.argmax())])
+            raise DataError(
+                f"event {labels.table[target.event_id][row].as_py()!r} has two revisions at "
+                f"{instant(int(labels.times[row]))} that differ in '{name}': {one[at].as_py()!r} "
+                f"and {other[at].as_py()!r}. Give each revision its own time, through known_at or "
+                "created='hide', or drop one."
+            )
