@@ -5,6 +5,7 @@ from functools import partial
 
 import category_encoders as ce
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 from feast import Entity, FeatureView, Field, ValueType
@@ -12,7 +13,7 @@ from feast.types import Float64, String
 
 import features
 import peers
-from feast_encodings import Expanding, KFold, Mean, Ordered, Target
+from feast_encodings import HORIZONS, Expanding, KFold, Mean, Ordered, Target
 from feast_encodings.keys.hashing import seeded
 from flights_data import load_flights
 from harness import Contender, medians, race, report
@@ -20,7 +21,8 @@ from workloads import END, Shape, events, names, repo_of
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 DAILY = {"target": Target("y", known_at="known_at"), "scheme": Expanding(DAY)}
-HORIZONS = (None, 3 * DAY, 30 * DAY)
+ONE_MEAN = (Mean(),)
+HALF_LIVES = (Mean(), Mean(half_life=3 * DAY), Mean(half_life=30 * DAY))
 
 
 def folds_of(rows):
@@ -47,8 +49,8 @@ def kfold(shape, sklearn=True):
         race(f"K-fold: materialize + retrieval, {shape}", ours, others)
 
 
-def expanding(table, keys, work, repeats=3, half_lives=(None,), every=DAY, again=False):
-    statistics = {f"mean{n}": Mean(half_life=each) for n, each in enumerate(half_lives)}
+def expanding(table, keys, work, repeats=3, means=ONE_MEAN, every=DAY, again=False):
+    statistics = {f"mean{n}": mean for n, mean in enumerate(means)}
     with repo_of(table) as repo:
         view = repo.view(keys=keys, statistics=statistics, **DAILY | {"scheme": Expanding(every)})
         keys = [key.columns for key in view.encoding.keys]
@@ -59,7 +61,7 @@ def expanding(table, keys, work, repeats=3, half_lives=(None,), every=DAY, again
             retrieve = partial(repo.retrieve, frame, view)
             return Contender(name, retrieve, prepare, lambda found: found[names(view)])
 
-        polars = partial(peers.polars_expanding, repo.file, frame, keys, every, half_lives)
+        polars = partial(peers.polars_expanding, repo.file, frame, keys, every, means)
         contenders = [ours("first retrieval", lambda: repo.reset(view))]
         contenders += [ours("repeated", lambda: None)] * again
         contenders += [Contender(coded, partial(polars, coded)) for coded in (False, True)]
@@ -103,7 +105,31 @@ def run_expanding():
 
 def run_horizons():
     shape = Shape(3_000_000, spread="skewed")
-    expanding(events(shape), shape.keys, f"three horizons, {shape}", half_lives=HORIZONS)
+    expanding(events(shape), shape.keys, f"three half-lives, {shape}", means=HALF_LIVES)
+    expanding(events(shape), shape.keys, f"HORIZONS, {shape}", means=[*HORIZONS.values()])
+
+
+def run_revisions():
+    """One label in twenty is turned around, up to 60 days later."""
+    shape, random = Shape(3_000_000, spread="skewed"), np.random.default_rng(1)
+    table = events(shape)
+    again = table.take(random.choice(shape.rows, shape.rows // 20, replace=False)).to_pandas()
+    wait = pd.to_timedelta(random.integers(1, 60 * 86_400, len(again)), "s").as_unit("us")
+    again = again.assign(y=1 - again.y, known_at=again.known_at + wait)
+    with repo_of(pa.concat_tables([table, pa.table(again, table.schema)])) as repo:
+        frame = repo.frame(["event_timestamp", *shape.keys])[: shape.rows]
+        for name, means in (("one mean", ONE_MEAN), ("HORIZONS", HORIZONS.values())):
+
+            def contender(label, event_id, means=means):
+                statistics = {f"mean{n}": mean for n, mean in enumerate(means)}
+                options = DAILY | {"target": DAILY["target"].with_(event_id=event_id)}
+                view = repo.view(keys=shape.keys, statistics=statistics, **options)
+                return Contender(
+                    label, lambda: repo.retrieve(frame, view), lambda: repo.reset(view)
+                )
+
+            ours, plain = contender("ours", "id"), contender("ours with no event_id", None)
+            race(f"5% revised, {name}, {shape}", ours, [plain], agree=False)
 
 
 def run_precomputed():
@@ -154,11 +180,11 @@ def run_shapes():
 
 
 def run_flights():
-    """The demo's view. Flights without a label or a tail number would need more code of Polars."""
+    """The demo's keys. Flights without a label or a tail number would need more code of Polars."""
     flights = load_flights().dropna(subset=["late", "tailnum"]).astype({"late": int})
     flights = flights.rename(
         columns={"late": "y", "scheduled_at": "event_timestamp", "arrived_at": "known_at"}
     )
     table, keys = pa.Table.from_pandas(flights, preserve_index=False), features.keys
-    horizons = {"half_lives": (3 * HOUR, 7 * DAY, None), "every": HOUR}
-    expanding(table, keys, "the demo's 18 features", repeats=7, **horizons)
+    means = Mean(half_life=3 * HOUR), Mean(half_life=7 * DAY), Mean()
+    expanding(table, keys, "18 features of the flights", repeats=7, means=means, every=HOUR)

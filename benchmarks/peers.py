@@ -34,7 +34,7 @@ def polars_kfold(rows, keys, folds):
     return rows.with_columns(prior=prior).select(means).collect().to_numpy()
 
 
-def polars_expanding(file, frame, keys, every, half_lives, coded):
+def polars_expanding(file, frame, keys, every, means, coded):
     """Labels count from the tick after they became known. Coding text keys first pays off on some
     shapes only, so both ways are timed."""
     columns, step = list(dict.fromkeys(c for key in keys for c in key)), every // MICROSECOND
@@ -52,7 +52,8 @@ def polars_expanding(file, frame, keys, every, half_lives, coded):
     labels, rows = pl.collect_all([labels, rows])
     first, span = labels["tick"].min(), labels["tick"].max() - labels["tick"].min()
     tick, summands, running, scales = pl.col("tick"), {}, {}, {}
-    for number, half_life in enumerate(half_lives):
+    for number, mean in enumerate(means):
+        half_life = mean.half_life
         ticks = half_life / every if half_life else None
         # Weights that grow from the first label are fastest, but overflow past 1,000 half-lives.
         grows = not half_life or span / ticks < 1_000
@@ -63,7 +64,13 @@ def polars_expanding(file, frame, keys, every, half_lives, coded):
         scales[number] = 2.0 ** ((since - tick) / ticks) if ticks else pl.lit(1)
         for name, value in ((f"n{number}", weight), (f"s{number}", weight * pl.col("y"))):
             summands[name], running[name] = value, pl.col(name).cum_sum()
-            if not grows:
+            if mean.memory:
+                summands[name], n = value.cast(pl.Int64), pl.col(f"n{number}")
+                share = pl.when(n.cum_count() > 1).then(1 - 2.0 ** (-n / mean.memory)).otherwise(1)
+                running[name] = (pl.col(name) / share).ewm_mean_by(
+                    n.cum_sum(), half_life=f"{mean.memory:.0f}i"
+                )
+            elif not grows:
                 share = (1 - 2.0 ** (-tick.diff() / ticks)).fill_null(1)
                 running[name] = (pl.col(name) / share).ewm_mean_by(
                     "tick", half_life=f"{ticks:.0f}i"
@@ -79,8 +86,8 @@ def polars_expanding(file, frame, keys, every, half_lives, coded):
         seen = rows.lazy().select(*key, "tick", "prior")
         seen = seen.join_asof(state, on="tick", by=key, check_sortedness=False)
         return seen.select(
-            ((pl.col(f"s{n}") * scale).fill_null(0) + M * pl.col("prior"))
-            / ((pl.col(f"n{n}") * scale).fill_null(0) + M)
+            ((pl.col(f"s{n}") * scale).fill_null(0) + means[n].smoothing * pl.col("prior"))
+            / ((pl.col(f"n{n}") * scale).fill_null(0) + means[n].smoothing)
             for n, scale in scales.items()
         )
 

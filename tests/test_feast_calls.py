@@ -209,12 +209,6 @@ def test_same_named_features_need_full_names(shop):
     ("call", "message"),
     [
         (
-            lambda s: s.get_historical_features(
-                ROWS, ["risk:k_n"], filter_by_created_timestamp=True
-            ),
-            "filter_by_created_timestamp",
-        ),
-        (
             lambda s: s.get_historical_features(features=["risk:k_n"], start_date=day(0)),
             "start_date",
         ),

@@ -24,7 +24,7 @@ from feast_encodings import (
     Target,
     WoE,
 )
-from feast_encodings.kernel.revisions import Revisions
+from feast_encodings.kernel.visibility import NEVER, Timeline
 from feast_encodings.sklearn import TargetEncoder
 from feast_encodings.versions.tables import Tables
 from repos import DAY, HOUR, Repo, assert_close, day, either_memory
@@ -149,10 +149,7 @@ def test_the_audit_catches_an_engine_that_keeps_replaced_labels(repo):
     repo.write(pd.concat([rows, rows[:100].assign(y=1, at=rows["at"] + DAY)], ignore_index=True))
     view = repo.apply(target=REVISED, statistics=HORIZONS)
     assert repo.encodings.audit(view).ok
-    places = Revisions._places.fget
-    with patch.object(
-        Revisions, "_places", property(lambda s: places(s) | {"ends": str(2**63 - 1)})
-    ):
+    with patch.object(Timeline, "end", return_value=str(NEVER)):
         assert [check.name for check in repo.encodings.audit(view).findings] == ["label flips"]
 
 

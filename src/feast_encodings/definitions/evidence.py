@@ -68,7 +68,8 @@ class Evidence:
     label_class: int | None = None
 
     def state(self, measure: Measure, *, decayed: bool = False) -> str:
-        """A measure; null without labels. Weights have an arbitrary scale unless `decayed`."""
+        """A measure. Without labels a sum is 0, and any other may be null. Weights have an
+        arbitrary scale unless `decayed`."""
         return self.query.state(self.scope, measure.of_class(self.label_class), decayed)
 
     def once(self, sql: str) -> str:
@@ -90,22 +91,22 @@ class Evidence:
     def rows(self) -> str:
         """How many labels there are, whatever they weigh."""
         undecayed = Scope(self.scope.level, Horizon(window=self.scope.horizon.window))
-        return f"coalesce({replace(self, scope=undecayed).state(ROWS)}, 0)"
+        return replace(self, scope=undecayed).state(ROWS)
 
     def at_least(self, labels: int) -> str:
         """Whether there are this many labels, and in any case one."""
-        some = f"coalesce({self.state(WEIGHT)}, 0) > 0"
+        some = f"{self.state(WEIGHT)} > 0"
         return f"({some} AND {self.rows} >= {labels})" if labels > 1 else f"({some})"
 
     @property
     def weight(self) -> str:
         """The visible labels' weight, n: their number, if each weighs 1."""
-        return f"coalesce({self.state(WEIGHT, decayed=True)}, 0)"
+        return self.state(WEIGHT, decayed=True)
 
     @property
     def total(self) -> str:
         """The sum of each visible label times its weight, s."""
-        return f"coalesce({self.state(TOTAL, decayed=True)}, 0)"
+        return self.state(TOTAL, decayed=True)
 
     @property
     def mean(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import Ints, in_order
+from feast_encodings.common.arrays import Ints, in_order, mostly_repeats
 from feast_encodings.kernel.asks import Asks
 from feast_encodings.kernel.formulas import Seen
 
@@ -106,6 +106,11 @@ class Finder:
             rows[:] = self._whole[:, None]
         rows.ravel()[self.cells + self.ruler.width] = np.arange(1, len(self.cells) + 1)
         return (np.maximum.accumulate(rows, axis=1) if self.whole is None else rows).ravel()
+
+
+def is_worth_grouping(ruler: Ruler, cells: Ints) -> bool:
+    """Whether many labels share a cell."""
+    return ruler.categories * ruler.width < len(cells) // 2 or mostly_repeats(cells)
 
 
 def _count_up_to(ascending: Ints, wanted: Ints) -> Ints:

@@ -56,6 +56,9 @@ class Formulas:
         blend = term.statistic.formula(seen)
         if not isinstance(blend, Blend):
             return blend
+        if blend.is_seamless:
+            whole = f"{blend.own} + {blend.share} * {blend.fallback}"
+            return {Part.VALUE: whole, Part.OWN: blend.own, Part.SHARE: blend.share}[term.part]
         offset = blend.offset if term.is_leaf else "0"
         inherited = f" + ({blend.share}) * coalesce({blend.fallback}, 0)"
         known, unknown = {

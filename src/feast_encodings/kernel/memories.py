@@ -15,18 +15,18 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from feast_encodings.common.arrays import Floats, Ints, Mask, in_order, mostly_repeats, to_numpy
+from feast_encodings.common.arrays import Floats, Ints, Mask, in_order, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.common.sql import chain, select_list
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import ALL_HISTORY, Level, Scope, number
-from feast_encodings.definitions.measures import CATEGORIES, SCATTER, TOTAL, WEIGHT, Measure
+from feast_encodings.definitions.measures import CATEGORIES, ROWS, SCATTER, TOTAL, WEIGHT, Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.errors import DefinitionError
 from feast_encodings.kernel.decay import FIRST_GROWTH
-from feast_encodings.kernel.finder import Finder, Ruler
+from feast_encodings.kernel.finder import Finder, Ruler, is_worth_grouping
 from feast_encodings.kernel.formulas import Needs, column_of
-from feast_encodings.kernel.queries import label_columns
+from feast_encodings.kernel.queries import derived
 from feast_encodings.kernel.running import Sums, changes, fading_sums
 from feast_encodings.kernel.series import Columns, Series, taken
 from feast_encodings.kernel.visibility import AtCutoff, Timeline, Visibility
@@ -52,7 +52,17 @@ class Memories:
 
     @property
     def inputs(self) -> list[str]:
-        return ["position", "label", *["weight"] * self.target.is_weighted]
+        return list(self.derived)
+
+    @cached_property
+    def derived(self) -> dict[str, str]:
+        """Each label as a cell of its own. Within one step no label is later than another, so all
+        memories share these columns."""
+        columns = {**self._places, **({"latest": "position"} if self._half_life else {})}
+        for measure, name in self._shared.items():
+            alone = measure.of_labels.format(over=" OVER (ROWS CURRENT ROW)")
+            columns[name] = f"coalesce({measure.summand}, 0)" if measure.summand else alone
+        return columns
 
     @property
     def signature(self) -> str:
@@ -60,26 +70,24 @@ class Memories:
         return hashlib.sha256(repr(meaning).encode()).hexdigest()[:16]
 
     def cells(self, rows: pa.Table) -> pa.Table:
-        # Within one step no label is later than another, so all memories share these columns.
-        shared = {m: column_of(Scope(), m) for names in self._names.values() for m in names}
-        places = self._places | ({"latest": "position"} if self._half_life else {})
-        visibility, has_sums = self.visibility, all(measure.summand for measure in shared)
-        values = {"n": "weight" if has_sums else "sum(weight)"} | {
-            name: f"CAST({m.summand if has_sums else m.of_labels.format(over='')} AS DOUBLE)"
-            for m, name in shared.items()
+        if not set(self.inputs) <= set(rows.column_names):
+            columns = derived(rows, self.derived, self.target, self.database)
+            rows = columns.append_column("code", rows["code"])
+        cells = rows.select(["code", *self.inputs]).append_column("n", rows[self._shared[self._n]])
+        if isinstance(self.visibility, AtCutoff):
+            cells = cells.filter(to_numpy(cells["slot"]) <= self.visibility.last_slot)
+        is_dense = is_worth_grouping(*placed(_columns(cells.select(["code", "slot"]))))
+        if self.target.is_weighted:
+            cells = cells.filter(to_numpy(cells["n"]) > 0)
+        if self._half_life or is_dense:
+            cells = self._pooled(cells, [self._shared])
+        places = {
+            n: cells[n].cast(pa.int64()) for n in self.derived if n not in self._shared.values()
         }
-        seen = visibility.condition(ALL_HISTORY) if isinstance(visibility, AtCutoff) else "true"
-        known = select_list(places | label_columns(self.target))
-        steps = {
-            "known": f"SELECT {known} FROM t WHERE {seen}",
-            "cells": f"SELECT {', '.join(places)}, {select_list(values)} FROM known "
-            f"WHERE weight IS NOT NULL {'' if has_sums else 'GROUP BY ALL'}",
-        }
-        cells = self.database.query(chain(steps), t=rows)
-        if self._half_life or (has_sums and mostly_repeats(placed(_columns(cells))[1])):
-            cells = self._pooled(cells, [shared])
-        own = {n: cells[shared[m]] for names in self._names.values() for m, n in names.items()}
-        return pa.table({name: cells[name] for name in (*places, "n")} | own)
+        sums = {measure: cells[name].cast(pa.float64()) for measure, name in self._shared.items()}
+        n = cells["n"].cast(pa.float64())
+        own = {name: sums[m] for names in self._names.values() for m, name in names.items()}
+        return pa.table({"code": cells["code"].cast(pa.int64()), **places, "n": n, **own})
 
     def merged(self, cells: pa.Table) -> pa.Table:
         if self._half_life:  # otherwise cells may repeat
@@ -90,7 +98,7 @@ class Memories:
         return pa.table(self._last(self.merged(cells)))
 
     def finder(self, rows: pa.Table) -> Finder:
-        cells = rows if "slot" in rows.column_names else self.cells(rows)
+        cells = rows if "n" in rows.column_names else self.cells(rows)
         if at_cutoff := isinstance(self.visibility, AtCutoff):
             state = self._last(cells)
             state["slot"] = np.zeros_like(state["slot"])
@@ -110,9 +118,17 @@ class Memories:
 
     @property
     def _places(self) -> dict[str, str]:
-        """What labels must share to be one cell."""
-        slot = Timeline(self.visibility.step).slot(ALL_HISTORY)
-        return {"code": "CAST(code AS BIGINT)", "slot": slot}
+        """What labels must share to be one cell, beside their category."""
+        return {"slot": Timeline(self.visibility.step).slot(ALL_HISTORY)}
+
+    @property
+    def _n(self) -> Measure:
+        return WEIGHT if self.target.is_weighted else ROWS
+
+    @cached_property
+    def _shared(self) -> Names:
+        held = (measure for names in self._names.values() for measure in names)
+        return {measure: column_of(Scope(), measure) for measure in (self._n, *held)}
 
     def _over_time(self, cells: Columns) -> Columns:
         """In order, each cell with the measures of its category's labels up to it."""
@@ -206,7 +222,7 @@ class Memories:
 
     def _pooled(self, cells: pa.Table, families: Iterable[Names]) -> pa.Table:
         """The cells of each place as one."""
-        by, columns = ", ".join(self._places), {"n": "sum(n)"}
+        by, columns = ", ".join(["code", *self._places]), {"n": "CAST(sum(n) AS DOUBLE)"}
         steps = {"faded": "SELECT * FROM t"}
         if self._half_life:
             age = f"max(latest) OVER (PARTITION BY {by}) - latest"
@@ -214,7 +230,8 @@ class Memories:
             fade = f"pow(0.5, nullif(least({halvings}, 512), 512))"  # null for next to nothing
             steps["faded"], columns["latest"] = f"SELECT *, {fade} AS fade FROM t", "max(latest)"
         for names in families:
-            columns |= _of_cells(names, " * fade" if self._half_life else "")
+            merges = _of_cells(names, " * fade" if self._half_life else "")
+            columns |= {name: f"CAST({sql} AS DOUBLE)" for name, sql in merges.items()}
         steps["pooled"] = f"SELECT {by}, {select_list(columns)} FROM faded GROUP BY {by}"
         return self.database.query(chain(steps), t=cells)
 

@@ -1,8 +1,11 @@
 """The SQL for any measure: what a row of each category sees in each slot, by windows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
+from feast_encodings.common.database import Database
 from feast_encodings.common.sql import chain, select_list, stacked
 from feast_encodings.definitions.clock import LAST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import Level, Scope
@@ -24,6 +27,16 @@ def label_columns(target: Target) -> dict[str, str]:
     label = f"CASE WHEN weight > 0 THEN {label} END"
     total = label if target.trials else f"{label} * weight"
     return {"label": label, "weight": "nullif(weight, 0)", "total": total}
+
+
+def derived(
+    labels: pa.Table, columns: Mapping[str, str], target: Target, database: Database
+) -> pa.Table:
+    """Columns that follow from each label alone."""
+    others = [name for name in ("position", "until") if name in labels.column_names]
+    known = f"SELECT {', '.join(others)}, {select_list(label_columns(target))} FROM labels"
+    query = chain({"known": known, "derived": f"SELECT {select_list(columns)} FROM known"})
+    return database.query(query, labels=labels).combine_chunks()
 
 
 @dataclass(frozen=True)

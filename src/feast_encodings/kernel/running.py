@@ -59,6 +59,8 @@ def fading_sums(sums: Sums, halvings: Floats, starts: Mask, database: Database) 
     Later rows grow in place of earlier ones shrinking, as in decay.py. Before that can overflow
     the sum restarts at a new scale, and what it had is carried over.
     """
+    if not halvings.any():
+        return running_sums(sums, starts, database)
     # Only differences of these integers are used, so it does no harm that they wrap around.
     steps = np.rint(np.minimum(halvings, 2048) * 2.0**_POINT).astype(np.uint64)
     so_far, firsts = np.cumsum(steps), np.flatnonzero(starts)

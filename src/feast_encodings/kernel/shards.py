@@ -53,7 +53,13 @@ class Shards:
 
         # Each task waits only for those that were submitted before it.
         with threads() as pool:
-            rows = pool.submit(prepared, self.labels.at(self.positions), everything)
+            rows = pool.submit(
+                prepared,
+                self.labels.at(self.positions),
+                everything,
+                self.labels.target,
+                self.database,
+            )
             planned = [pool.submit(plan, key) for key in sorted(terms, key=self.labels.size)[::-1]]
             shared += [pool.submit(self._finder, state, (), rows) for state in overall]
             tasks = [

@@ -1,7 +1,6 @@
 """The ways to get from labels to state, and the choice between them."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
 import pyarrow as pa
@@ -13,7 +12,8 @@ from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.finder import Finder
 from feast_encodings.kernel.formulas import Needs
 from feast_encodings.kernel.memories import Memories, without_memory
-from feast_encodings.kernel.revisions import Revisions
+from feast_encodings.kernel.queries import derived
+from feast_encodings.kernel.revised import Revisions
 from feast_encodings.kernel.sums import RunningSums
 from feast_encodings.kernel.visibility import AtCutoff, Timeline, Visibility
 from feast_encodings.kernel.windows import Windows
@@ -29,6 +29,10 @@ class State(Protocol):
     @property
     def splits_by_slot(self) -> bool:
         """Whether a run of slots can be `collapsed` for rows outside it."""
+
+    @property
+    def derived(self) -> Mapping[str, str]:
+        """Those of its inputs that `prepared` must compute, as SQL."""
 
     def cells(self, rows: pa.Table) -> pa.Table:
         """From labels, as few rows as `finder` can do with."""
@@ -51,10 +55,14 @@ def states_for(
     memories: dict[Scope, dict[Scope, Sequence[Measure]]] = {}
     states: list[State] = []
     is_revised = isinstance(visibility, Timeline) and visibility.is_revised
+    remembered = {without_memory(scope) for scope in needs if scope.horizon.memory}
     for scope, measures in needs.items():
-        if scope.horizon.memory or is_revised:
+        is_sums = RunningSums.can_compute(scope, list(measures), visibility)
+        # Plain sums come out the same beside a memory, which has sorted their cells already.
+        rides = is_sums and scope in remembered and not scope.horizon.half_life
+        if scope.horizon.memory or rides or (is_revised and not is_sums):
             memories.setdefault(without_memory(scope), {})[scope] = measures
-        elif RunningSums.can_compute(scope, list(measures), visibility):
+        elif is_sums:
             sums[scope] = measures
         else:
             states.append(Windows(scope, measures, visibility, target, database))
@@ -74,14 +82,11 @@ def state_of(
     return state
 
 
-def prepared(labels: pa.Table, states: Iterable[State]) -> pa.Table:
-    """Labels, as `position`, `label` and any `weight`, with the other inputs of these states."""
-    needs: dict[Scope, list[Measure]] = {}
-    if not (sums := [state for state in states if isinstance(state, RunningSums)]):
+def prepared(
+    labels: pa.Table, states: Iterable[State], target: Target, database: Database
+) -> pa.Table:
+    """Labels, as `Labels.at` gives them, with what these states derive. It serves every key."""
+    if not (columns := {name: sql for state in states for name, sql in state.derived.items()}):
         return labels
-    for scope, measures in (need for each in sums for need in each.needs.items()):
-        needs[scope] = [*needs.get(scope, ()), *measures]
-    summands = replace(sums[0], needs=needs).summands(labels)
-    return pa.table(
-        [*labels.columns, *summands.columns], labels.column_names + summands.column_names
-    )
+    found = derived(labels, columns, target, database)
+    return pa.table([*labels.columns, *found.columns], labels.column_names + found.column_names)

@@ -11,20 +11,20 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import Floats, Ints, Mask, in_order, mostly_repeats, to_numpy
+from feast_encodings.common.arrays import Floats, Ints, Mask, in_order, to_numpy
 from feast_encodings.common.database import Database
-from feast_encodings.common.sql import chain, select_list
+from feast_encodings.common.sql import select_list
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import ALL_HISTORY, Scope
 from feast_encodings.definitions.measures import Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.decay import Decay
-from feast_encodings.kernel.finder import Finder, Ruler
+from feast_encodings.kernel.finder import Finder, Ruler, is_worth_grouping
 from feast_encodings.kernel.formulas import Needs, column_of
-from feast_encodings.kernel.queries import label_columns
 from feast_encodings.kernel.running import Sums, changes, running_sums
-from feast_encodings.kernel.visibility import OtherFolds, Timeline, Visibility
+from feast_encodings.kernel.visibility import NEVER, OtherFolds, Timeline, Visibility
 
 
 @dataclass(frozen=True)
@@ -42,30 +42,28 @@ class RunningSums:
         # An era is made of whole slots, and its start must fit in 64 bits.
         slot_fits = not half_life or visibility.step <= min(Decay(half_life).era, 2**58)
         is_sum = all(measure.summand for measure in measures) and not scope.horizon.window
+        if isinstance(visibility, Timeline) and visibility.is_revised:
+            is_sum &= visibility.is_whole and not half_life  # so a label can be subtracted again
         return isinstance(visibility, Timeline | OtherFolds) and is_sum and slot_fits
 
     @property
     def inputs(self) -> list[str]:
-        return ["slot", *self._summands]
+        return list(self.derived)
 
-    def summands(self, labels: pa.Table) -> pa.Table:
-        """Each label's slot, and what it adds to each sum. They are the same for every key."""
-        known = {"slot": self.visibility.slot(ALL_HISTORY), **label_columns(self.target)}
-        step, values = self.visibility.step, {}
-        growths: dict[str, str] = {}
+    @cached_property
+    def derived(self) -> dict[str, str]:
+        """Each label's slot, and what it adds to each sum."""
+        visibility = self.visibility
+        columns = {"slot": (slot := visibility.slot(ALL_HISTORY))}
+        if isinstance(visibility, Timeline) and visibility.is_revised:
+            columns["ends"] = visibility.end(ALL_HISTORY)
         for name, (half_life, measure) in self._summands.items():
-            values[name] = f"coalesce({measure.summand}, 0)"
+            columns[name] = f"coalesce({measure.summand}, 0)"
             if half_life:
                 first, slots = self._era(half_life)
-                start = f"((slot - {first + 1}) // {slots} * {slots} + {first}) * {step}"
-                growth = Decay(half_life).growth(f"position - {start}")
-                values[name] += f" * {growths.setdefault(growth, f'growth_{len(growths)}')}"
-        steps = {
-            "known": f"SELECT position, {select_list(known)} FROM labels",
-            "grown": f"SELECT *, {select_list({n: sql for sql, n in growths.items()})} FROM known",
-            "summands": f"SELECT slot, {select_list(values)} FROM grown",
-        }
-        return self.database.query(chain(steps), labels=labels).combine_chunks()
+                start = f"(({slot} - {first + 1}) // {slots} * {slots} + {first}) * {self._step}"
+                columns[name] += f" * {Decay(half_life).growth(f'position - {start}')}"
+        return columns
 
     def cells(self, rows: pa.Table) -> pa.Table:
         ruler, cells, sums = self._grouped(rows)
@@ -107,10 +105,15 @@ class RunningSums:
 
     def _grouped(self, rows: pa.Table) -> tuple[Ruler, Ints, Sums]:
         """Each row's cell and sums. Rows that share a cell become one, if there are many."""
+        if "ends" in rows.column_names:
+            ending = rows.filter(to_numpy(rows["ends"]) != NEVER)
+            taken_out = {name: pc.negate(ending[name]) for name in self._summands}
+            ending = pa.table({"code": ending["code"], "slot": ending["ends"], **taken_out})
+            rows = pa.concat_tables([rows.select(ending.column_names), ending])
         codes, slots = to_numpy(rows["code"]), to_numpy(rows["slot"])
         ruler = Ruler.over(codes, slots)
         cells, rows = ruler.cells(codes, slots), rows.select(list(self._summands))
-        if ruler.categories * ruler.width < len(cells) // 2 or mostly_repeats(cells):
+        if is_worth_grouping(ruler, cells):
             sums = select_list({name: f"CAST(sum({name}) AS DOUBLE)" for name in self._summands})
             rows = self.database.query(
                 f"SELECT cell, {sums} FROM labels GROUP BY cell",

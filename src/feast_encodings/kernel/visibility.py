@@ -9,10 +9,11 @@ import math
 from dataclasses import dataclass
 
 from feast_encodings.common.sql import floor_divide
-from feast_encodings.definitions.clock import nanoseconds
+from feast_encodings.definitions.clock import LAST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import Horizon
 
 NO_FOLD = -1
+NEVER = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,15 @@ class Timeline:
     step: int
     #: Whether labels have an `until`, the position of the one that replaces them.
     is_revised: bool = False
+    #: Whether they are known to be whole numbers that weigh 1, whose sums cannot round.
+    is_whole: bool = False
+
+    def end(self, horizon: Horizon) -> str:
+        """The slot from which a revised label no longer counts, or NEVER."""
+        end = "until"
+        if horizon.window:
+            end = f"least(until, position + {nanoseconds(horizon.window)})"
+        return f"if({end} < {LAST_INSTANT}, {floor_divide(end, self.step)} + 1, {NEVER})"
 
     def slot_width(self, horizon: Horizon) -> int:
         """Labels enter and leave a window only at multiples of this."""
@@ -59,6 +69,11 @@ class AtCutoff:
 
     def slot(self, horizon: Horizon) -> str:
         return "0"
+
+    @property
+    def last_slot(self) -> int:
+        """Of those that it sees on a Timeline. Only the end of time is no multiple of `step`."""
+        return -(-self.cutoff // self.step)
 
     def condition(self, horizon: Horizon) -> str:
         if not horizon.window:

@@ -35,6 +35,10 @@ class Windows:
         return ["position", "label", *["weight"] * self.target.is_weighted]
 
     @property
+    def derived(self) -> dict[str, str]:
+        return {}
+
+    @property
     def is_mergeable(self) -> bool:
         return self._of_cells.mergeable
 
@@ -106,10 +110,12 @@ class Windows:
         is_last = np.append(cells[1:] != cells[:-1], True)[: len(cells)]
         cells, order = cells[is_last], order[is_last]
         rows = pa.concat_arrays([pa.nulls(1, pa.int64()), pa.array(order)])
-        columns = {
-            column_of(self.scope, measure): contiguous(state[f"m{n}"]).take(rows)
-            for n, measure in enumerate(self.measures)
-        }
+        columns = {}
+        for n, measure in enumerate(self.measures):
+            values = contiguous(state[f"m{n}"]).take(rows)
+            columns[column_of(self.scope, measure)] = (
+                values.fill_null(0) if measure.summand else values
+            )
         finder = Finder(ruler, cells, columns, slots_in_tick=0)
         if half_life:
             starts = to_numpy(state["era"]).astype(np.int64)[order] * Decay(half_life).era

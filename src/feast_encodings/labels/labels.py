@@ -73,6 +73,11 @@ class Labels:
     def is_resolved(self) -> bool:
         return UNTIL in self.table.column_names
 
+    @property
+    def are_whole(self) -> bool:
+        """Whether they are small whole numbers that weigh 1, so that no sum of them rounds."""
+        return pa.types.is_integer(self.table[LABEL].type) and not self.target.is_weighted
+
     def count_at(self, cutoff: int) -> Mask:
         """Which are visible, and have not been replaced."""
         visible = self.times < cutoff

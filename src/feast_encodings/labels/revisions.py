@@ -50,7 +50,7 @@ class Change:
         much smaller, and which under decay weighs more for being later.
         """
         old, target = self.removed.table, self.removed.target
-        if pa.types.is_integer(old[LABEL].type) and not (is_decayed or target.is_weighted):
+        if self.removed.are_whole and not is_decayed:
             return True
         rows = pc.index_in(old[target.event_id], self.added.table[target.event_id])
         if rows.null_count:

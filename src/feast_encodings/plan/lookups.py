@@ -63,7 +63,7 @@ class StateLookup:
             self.each.positions(labels, self.database)
         )
         states = self._states(visibility)
-        rows = prepared(labels.at(positions), states).append_column(
+        rows = prepared(labels.at(positions), states, self.target, self.database).append_column(
             "code", [labels.coded(self.key)[1]]
         )
         cells = (state.cells(rows.select(["code", *state.inputs])) for state in states)

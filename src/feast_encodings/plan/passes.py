@@ -4,7 +4,7 @@ Features are computed in one *pass*, or in one for each permutation that is aver
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -63,7 +63,10 @@ class Pass:
         """The same for all the labels at once."""
         if isinstance(self.scheme, LeaveOneOut):  # any order will do, which saves sorting
             return self.visibility(len(labels)), np.arange(len(labels), dtype=np.int32)
-        return self.numbered(self.positions(labels, database))[:2]
+        visibility, positions, _ = self.numbered(self.positions(labels, database))
+        if isinstance(visibility, Timeline) and visibility.is_revised:
+            visibility = replace(visibility, is_whole=labels.are_whole)
+        return visibility, positions
 
     def visibility(self, positions: int) -> Timeline | OtherFolds:
         match self.scheme:

@@ -27,6 +27,8 @@ class Blend:
     when: str
     share: str = "0"
     offset: str = "0"
+    #: Whether `own` is 0 and `share` 1 where `when` fails, so that it need not be tested.
+    is_seamless: bool = False
 
 
 class Statistic(Model):

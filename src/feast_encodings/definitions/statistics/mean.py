@@ -51,6 +51,7 @@ class Mean(Estimate):
 
     def formula(self, seen: Evidence) -> Blend:
         own, share = self._shares(seen)
+        is_additive = isinstance(self.smoothing, int | float) and self.smoothing > 0
         offset = f"CASE WHEN {seen.at_least(1)} THEN 0 ELSE {number(self.unseen_offset)} END"
         return Blend(
             own=own,
@@ -58,6 +59,7 @@ class Mean(Estimate):
             fallback=seen.history.mean if self.prior is None else number(self.prior),
             when=seen.at_least(self.min_count),
             offset=offset if self.unseen_offset else "0",
+            is_seamless=is_additive and self.min_count <= 1 and not self.unseen_offset,
         )
 
     def _shares(self, seen: Evidence) -> tuple[str, str]:
@@ -66,7 +68,7 @@ class Mean(Estimate):
             return seen.mean, "0"
         if isinstance(self.smoothing, int | float):
             m = number(self.smoothing)
-            return f"{seen.total} / ({seen.weight} + {m})", f"{m} / ({seen.weight} + {m})"
+            return f"{seen.total} / ({seen.weight} + {m})", f"({m} / ({seen.weight} + {m}))"
         trust, doubt = map(seen.once, self._odds(seen))
         both = f"({trust} + {doubt})"
         own = f"{seen.mean} * coalesce({ratio(trust, both)}, 0)"
@@ -90,6 +92,6 @@ class Mean(Estimate):
                 )
                 shrink = seen.once(f"greatest(coalesce({shrink}, 0), 0)")
                 return f"(1 - {shrink})", shrink
-            case Sigmoid(midpoint=midpoint, width=width):
-                return "1", f"exp(least(({number(midpoint)} - {n}) / {number(width)}, 700))"
-        raise AssertionError(self.smoothing)
+        curve = self.smoothing
+        assert isinstance(curve, Sigmoid)
+        return "1", f"exp(least(({number(curve.midpoint)} - {n}) / {number(curve.width)}, 700))"

@@ -6,18 +6,17 @@ change, followed by the running state since.
 """
 
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import ClassVar
 
 import numpy as np
 
 from feast_encodings.common.arrays import in_order
-from feast_encodings.common.sql import floor_divide
-from feast_encodings.definitions.clock import LAST_INSTANT, nanoseconds
+from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.kernel.memories import Memories, placed
 from feast_encodings.kernel.running import changes, running_sums
 from feast_encodings.kernel.series import Columns, ranks_within, stacked, taken
-
-_NEVER = 2**63 - 1
+from feast_encodings.kernel.visibility import NEVER, Timeline
 
 
 @dataclass(frozen=True)
@@ -26,24 +25,22 @@ class Revisions(Memories):
     splits_by_slot: ClassVar[bool] = False
 
     @property
-    def inputs(self) -> list[str]:
-        return [*super().inputs, "until"]
+    def _places(self) -> dict[str, str]:
+        assert isinstance(self.visibility, Timeline)
+        return super()._places | {self._ends: self.visibility.end(self.scope.horizon)}
 
     @property
-    def _places(self) -> dict[str, str]:
-        window = self.scope.horizon.window
-        end = f"least(until, position + {nanoseconds(window)})" if window else "until"
-        slot = f"{floor_divide(end, self.visibility.step)} + 1"
-        return super()._places | {"ends": f"if({end} < {LAST_INSTANT}, {slot}, {_NEVER})"}
+    def _ends(self) -> str:
+        return f"ends_{nanoseconds(self.scope.horizon.window or timedelta(0))}"
 
     def _over_time(self, cells: Columns) -> Columns:
         places, order = in_order(placed(cells)[1])
-        cells = taken(cells, order[is_seen := (cells["ends"] > cells["slot"])[order]])
-        places, ends = places[is_seen], cells.pop("ends")
+        cells = taken(cells, order[is_seen := (cells[self._ends] > cells["slot"])[order]])
+        places, ends = places[is_seen], cells.pop(self._ends)
         runs = all(m.summand or m.inputs for names in self._names.values() for m in names)
         steps = np.cumsum(is_first := changes(places)) - 1
         is_cut = np.zeros(is_first.sum(), bool)
-        is_cut[steps[(ends != _NEVER) | (not runs)]] = True
+        is_cut[steps[(ends != NEVER) | (not runs)]] = True
         at_cut, cuts = is_cut[steps], np.flatnonzero(is_first & is_cut[steps])
         cuts_so_far = np.cumsum(is_cut)[steps]
         together, in_turn = self._series(in_turn=False), self._series(in_turn=True)
@@ -51,7 +48,7 @@ class Revisions(Memories):
         # The cells of each cut come and go. Its number stands in for their code.
         inside = np.flatnonzero(at_cut)
         own = taken(cells, inside) | {"code": cuts_so_far[inside] - 1}
-        members, ending = ranks_within(own["code"]), np.flatnonzero(ends[inside] != _NEVER)
+        members, ending = ranks_within(own["code"]), np.flatnonzero(ends[inside] != NEVER)
         gone = together.nothing(own["code"][ending], ends[inside][ending])
         of_cuts = together.merged(stacked([own, gone]), np.append(members, members[ending]))
 
