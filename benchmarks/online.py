@@ -34,14 +34,19 @@ def stock_objects(ours, view, stock, shape):
         features = [f"{key}_{name}" for name in STATISTICS]
         rows = frame[[key]].drop_duplicates().assign(event_timestamp=END)
         ready = ours.store.get_historical_features(rows, [f"{view.name}:{f}" for f in features])
-        ready.to_df().to_parquet(path := stock.path / f"{key}.parquet")
-        entities.append(Entity(name=key, value_type=ValueType.STRING))
-        schema = [Field(name=key, dtype=String), *(Field(name=f, dtype=Float64) for f in features)]
-        source = FileSource(path=str(path), timestamp_field="event_timestamp")
-        views.append(
-            FeatureView(name=f"by_{key}", entities=entities[-1:], schema=schema, source=source)
-        )
+        entity, ordinary = stock_view(stock, key, ready.to_df())
+        entities.append(entity)
+        views.append(ordinary)
     return entities, views
+
+
+def stock_view(stock, key, ready):
+    ready.to_parquet(path := stock.path / f"{key}.parquet")
+    features = ready.columns.drop([key, "event_timestamp"])
+    schema = [Field(name=key, dtype=String), *(Field(name=f, dtype=Float64) for f in features)]
+    source = FileSource(path=str(path), timestamp_field="event_timestamp")
+    entity = Entity(name=key, value_type=ValueType.STRING)
+    return entity, FeatureView(name=f"by_{key}", entities=[entity], schema=schema, source=source)
 
 
 def requests_of(shape, count, rows, spread="skewed", seed=1):

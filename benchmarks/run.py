@@ -9,15 +9,16 @@ import offline
 import online
 import quality
 import scale
+import streaming
 import tools
 
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online, tools, scale, every_statistic, lifetime, quality)
+    for module in (offline, online, tools, scale, every_statistic, lifetime, quality, streaming)
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
-ON_REQUEST = ("scale", "spark", "schemes", "lifetime", "quality")
+ON_REQUEST = ("scale", "spark", "schemes", "lifetime", "quality", "follow")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -12,6 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 MASK = 2**64 - 1
+UNIT = timedelta(minutes=1)
 
 
 @dataclass
@@ -31,7 +32,7 @@ def kind_of(definition):
 
 
 def minutes(duration):
-    return duration // timedelta(minutes=1)
+    return duration // UNIT
 
 
 def time_of(row, target):
@@ -169,7 +170,7 @@ def value_of(statistic, key, reader, visible, cutoff, value, scheme, is_leaf=Tru
     def halvings(label):
         found = 0
         if statistic.half_life:
-            found += (cutoff - label.time) / (statistic.half_life / timedelta(minutes=1))
+            found += (cutoff - label.time) / (statistic.half_life / UNIT)
         if statistic.memory:
             later = (x for x in visible if step_of(x, scheme) > step_of(label, scheme))
             own = (x.weight for x in later if category(x.row) == category(label.row))

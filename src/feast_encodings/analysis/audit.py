@@ -135,14 +135,17 @@ def _online(view: LiveView) -> Check:
         return Check(name=name, result="skipped", detail="no version is live")
     study = Study(live.definition, resolved(view.archive.labels(live)), view.settings.database())
     rows = _as_requested(study, study.sample(2_000))
-    expected = study.served(
-        TableRows(rows), nanoseconds(live.cutoff), view.archive.vocabularies(live)
-    )
     reader = Reader(view.name, view.publisher.table, BucketCache(0), refresh=0)
+    names = [feature.name for feature in live.definition.features]
     try:
-        answer = reader.read(list(expected), lambda column: decoded(rows[column]).to_pylist())
+        answer = reader.read(names, lambda column: decoded(rows[column]).to_pylist())
     except VersionError as error:
         return _verdict(name, str(error), "")
+    origin, cutoff = f"{live.id}'s labels", live.cutoff
+    if answer.cutoff > answer.pointer.cutoff:  # a follower's
+        study = Study.of(replace(view, encoding=live.definition))
+        origin, cutoff = "the source", answer.cutoff
+    expected = study.served(TableRows(rows), nanoseconds(cutoff), view.archive.vocabularies(live))
     wrong = [
         n
         for n, v in expected.items()
@@ -152,7 +155,7 @@ def _online(view: LiveView) -> Check:
     return _verdict(
         name,
         problem if wrong else None,
-        f"{len(rows):,} rows match values computed anew from {live.id}'s labels",
+        f"{len(rows):,} rows match values computed anew from {origin}",
     )
 
 
@@ -222,13 +225,16 @@ def _freshness(view: LiveView) -> Check:
         )
     age = f"{status.live} has labels before {status.cutoff}"
     problem = f"{age}, but training assumes a materialize every {status.every}"
-    return _verdict("freshness", problem if status.stale else None, age)
+    is_behind = status.expired if status.is_followed else status.stale
+    return _verdict("freshness", problem if is_behind else None, age)
 
 
 def _as_served(view: LiveView, study: Study) -> Check:
     name, scheme = "training equals replay", study.encoding.scheme
     if not isinstance(scheme, Expanding):
         return Check(name=name, result="skipped", detail=f"{scheme.type} ignores time")
+    if view.live() and upkeep.status(view).is_followed:
+        return Check(name=name, result="skipped", detail="a follower serves more than the versions")
     if found := skew(view, study):
         return _verdict(name, found.detail if found.share > FRESHER_ABOVE else None, found.detail)
     detail = "no row of the source is from a time at which a version was live"

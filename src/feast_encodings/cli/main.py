@@ -7,6 +7,7 @@ import click
 
 from feast_encodings.cli import (
     analysis_commands,
+    follow,
     init,
     training_set,
     upkeep_commands,
@@ -39,6 +40,7 @@ class _Commands(click.Group):
         *analysis_commands.COMMANDS,
         training_set.training_set,
         training_set.replay,
+        follow.follow,
     ],
 )
 @click.option(

@@ -38,6 +38,7 @@ def _notes(status: "Status") -> list[str]:
     notes = {
         "nothing live": status.live is None,
         f"online store has {status.online or 'nothing'}": status.online != status.live,
+        "followed": status.is_followed,
         "online from another path": not status.knows_online,
         "expired" if status.expired else "stale": status.stale or status.expired,
         "source changed": status.source_changed,

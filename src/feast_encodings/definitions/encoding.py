@@ -28,6 +28,8 @@ class Encoding(Model):
     statistics: dict[Name, AnyStatistic] = Field(min_length=1)
     where: Name | None = None
     created: Created | None = None
+    #: The name of the PushSource whose rows count beside the batch source's.
+    push_source: Name | None = None
 
     @property
     def features(self) -> list[Feature]:
@@ -51,7 +53,7 @@ class Encoding(Model):
         def reading(of: Encoding) -> object:
             binary = any(feature.statistic.needs_binary_labels for feature in of.features)
             columns = list(of.category_columns.items()), of.scheme.columns
-            dates = of.created_column, of.created, of.created_column and of.scheme
+            dates = of.push_source, of.created_column, of.created, of.created_column and of.scheme
             return of.target, of.where, columns, dates, binary
 
         return reading(self) == reading(other)

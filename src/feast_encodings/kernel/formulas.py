@@ -2,9 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from feast_encodings.common.arrays import Floats, to_numpy
@@ -15,6 +17,7 @@ from feast_encodings.definitions.features import Part, Term
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.measures import ROWS, WEIGHT, Measure
 from feast_encodings.definitions.statistics.base import Blend
+from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.decay import Decay
 
 #: The measures that are wanted in each scope.
@@ -39,6 +42,7 @@ class Formulas:
         #: Each shared expression's name, and the first step that can compute it.
         self._shared: dict[str, tuple[str, int]] = {}
         values = {f"f{i}": f"CAST({self._sql(term)} AS DOUBLE)" for i, term in enumerate(terms)}
+        self._values = list(values.values())
         steps: dict[int, dict[str, str]] = {}
         for sql, (name, step) in self._shared.items():
             steps.setdefault(step, {})[name] = sql
@@ -50,6 +54,21 @@ class Formulas:
     def finish(self, seen: Seen, database: Database) -> dict[str, Floats]:
         values = database.query(self._query, seen=pa.table(seen))
         return dict(zip(self.names, map(to_numpy, values.columns), strict=True))
+
+    def finish_at_once(self, seen: dict[str, Any]) -> dict[str, Any]:
+        """The same without a query, on NumPy arrays or numbers. It adds to `seen`."""
+        shared, values = self._functions
+        with np.errstate(all="ignore"):
+            for name, function in shared:
+                seen[name] = function(seen)
+            return {name: function(seen) for name, function in values}
+
+    @cached_property
+    def _functions(self) -> list[list[tuple[str, Callable[[Mapping[str, Any]], Any]]]]:
+        from feast_encodings.kernel.numeric import function_of  # its parser is slow to import
+
+        shared = [(name, function_of(sql)) for sql, (name, _) in self._shared.items()]
+        return [shared, list(zip(self.names, map(function_of, self._values), strict=True))]
 
     def _sql(self, term: Term) -> str:
         seen = Evidence(self, Scope(horizon=term.statistic.horizon), term.label_class)
@@ -91,6 +110,10 @@ class Formulas:
             step = max((steps[name] + 1 for name in re.findall(r"shared_\d+", sql)), default=0)
             self._shared[sql] = f"shared_{len(self._shared)}", step
         return self._shared[sql][0]
+
+
+def formulas_of(terms: Mapping[Columns, Sequence[Term]], target: Target) -> dict[Columns, Formulas]:
+    return {key: Formulas(each, target.is_weighted) for key, each in terms.items()}
 
 
 def needs_of(formulas: Iterable[Formulas], level: Level) -> Needs:

@@ -17,7 +17,7 @@ from feast_encodings.definitions.features import Term
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.kernel.asks import Asks, Grid, Selection, shards
 from feast_encodings.kernel.finder import Finder
-from feast_encodings.kernel.formulas import Formulas, Seen, needs_of
+from feast_encodings.kernel.formulas import Formulas, Seen, formulas_of, needs_of
 from feast_encodings.kernel.state import State, prepared, states_for
 from feast_encodings.kernel.visibility import AtCutoff, Visibility
 from feast_encodings.labels.labels import Labels
@@ -41,7 +41,7 @@ class Shards:
     def terms(
         self, terms: Mapping[Columns, Sequence[Term]], asks_of: Callable[[Columns], Asks]
     ) -> dict[str, Floats]:
-        formulas = {key: Formulas(terms[key], self.labels.target.is_weighted) for key in terms}
+        formulas = formulas_of(terms, self.labels.target)
         overall = self._states(list(formulas.values()), Level.OVERALL)
         own = {key: self._states([each], Level.CATEGORY) for key, each in formulas.items()}
         everything = [*overall, *(state for states in own.values() for state in states)]

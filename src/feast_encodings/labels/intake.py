@@ -25,7 +25,7 @@ from feast_encodings.keys.binning import kind_by, values_by
 from feast_encodings.keys.declared import declared_numbers
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.matching import stored_form, stored_key
-from feast_encodings.labels.labels import EVENT, LABEL, TIME, WEIGHT, Labels, Tally
+from feast_encodings.labels.labels import ARRIVED, EVENT, LABEL, STATED, TIME, WEIGHT, Labels, Tally
 from feast_encodings.labels.outcomes import check_binary, label_values, refuse, weights
 from feast_encodings.labels.timestamps import read_times
 
@@ -96,6 +96,11 @@ class Intake:
             created, has_time = read_times(column, rows[column])
             times = np.where(has_time, np.maximum(times, created), times)
         numbers: dict[str, Any] = {TIME: times, **self._weighed(rows, values)}
+        if self.encoding.push_source:
+            is_pushed = ARRIVED in rows.column_names
+            arrived = to_numpy(rows[ARRIVED]) if is_pushed else np.full(len(times), FIRST_INSTANT)
+            numbers |= {STATED: times, ARRIVED: arrived} if target.event_id else {}
+            numbers[TIME] = times = np.maximum(times, arrived)
         if self.studied is not None:
             numbers[EVENT] = read_times(self.event_time, rows[self.event_time])[0]
         has_value = {"no label": ~np.isnan(values)}

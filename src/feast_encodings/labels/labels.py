@@ -19,6 +19,8 @@ WEIGHT = "__weight"
 EVENT = "__event"
 #: The time of the revision that replaces a label, or else LAST_INSTANT.
 UNTIL = "__until"
+#: Where rows can be pushed: when one was, and the time that its label would have had otherwise.
+ARRIVED, STATED = "__arrived", "__stated"
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from feast_encodings.common.arrays import Ints, Mask, coded, decoded, in_order, to_numpy
-from feast_encodings.definitions.clock import LAST_INSTANT, instant
+from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT, instant
 from feast_encodings.errors import DataError
-from feast_encodings.labels.labels import LABEL, UNTIL, WEIGHT, Labels
+from feast_encodings.keys.categories import Categories
+from feast_encodings.labels.labels import ARRIVED, LABEL, STATED, UNTIL, WEIGHT, Labels
 
 _MOST_SHRINKAGE = 1_000
 
@@ -24,14 +26,22 @@ def resolved(labels: Labels) -> Labels:
     ordered, rows = in_order(events)
     is_same = ordered[1:] == ordered[:-1]
     rows = rows[np.append(is_same, False)[: len(rows)] | np.append(False, is_same)[: len(rows)]]
-    times = labels.times
-    rows = rows[np.lexsort((times[rows], events[rows]))]
+    times, until = labels.times, np.full(len(labels), LAST_INSTANT)
+    stated, arrived = (
+        to_numpy(labels.table[name]) if name in labels.table.column_names else times
+        for name in (STATED, ARRIVED)
+    )
+    if ARRIVED in labels.table.column_names:
+        copies = _copies(labels, rows, stated, arrived)
+        until[copies], rows = times[copies], np.setdiff1d(rows, copies)
+    rows = rows[np.lexsort((arrived[rows], stated[rows], events[rows]))]
     is_same = events[rows[1:]] == events[rows[:-1]]
     earlier, later = rows[:-1][is_same], rows[1:][is_same]
-    until = np.full(len(labels), LAST_INSTANT)
-    until[earlier] = times[later]
-    repeats = times[earlier] == times[later]
+    repeats = (stated[earlier] == stated[later]) & (arrived[earlier] == arrived[later])
     _check_alike(labels, earlier[repeats], later[repeats])
+    # A revision ends when any later one is seen, and they can be pushed out of order.
+    backwards = pd.Series(times[later[::-1]]).groupby(events[later[::-1]])
+    until[earlier[::-1]] = backwards.cummin().to_numpy()
     found = replace(labels, table=labels.table.append_column(UNTIL, [until]))
     return found.where((until > times) & stands(labels))
 
@@ -73,6 +83,18 @@ def of_events(labels: Labels, ids: pa.Array) -> Labels:
 def stands(labels: Labels) -> Mask:
     """Which are not withdrawals."""
     return to_numpy(labels.table[LABEL].is_valid())
+
+
+def _copies(labels: Labels, rows: Ints, stated: Ints, arrived: Ints) -> Ints:
+    """Of one revision that came several times, all but the first push."""
+    names = [LABEL, *[WEIGHT] * labels.target.is_weighted, *labels.kinds]
+    content = Categories.of(pa.table({n: decoded(labels.table[n].take(rows)) for n in names}))[1]
+    turn = np.where(arrived[rows] == FIRST_INSTANT, LAST_INSTANT, arrived[rows])
+    order = np.lexsort((turn, stated[rows], content))
+    rows, content = rows[order], content[order]
+    is_copy = (content[1:] == content[:-1]) & (stated[rows[1:]] == stated[rows[:-1]])
+    copies: Ints = rows[1:][is_copy]
+    return copies
 
 
 def _check_alike(labels: Labels, these: Ints, those: Ints) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from feast_encodings.serving import fetch
 from feast_encodings.serving.fetch import READER_WAITS, WRITER_WAITS
 from feast_encodings.serving.layout import POINTER_ROW, FirstPointer, OnlineTable, Pointer
 from feast_encodings.serving.reader import Reader
+from feast_encodings.serving.stream import HEAD_ROW, Head
 from feast_encodings.serving.writer import Buckets, blank_rows, holds, write_rows
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.claim import NOTHING, Claim, idle_shelves, shelf_for
@@ -49,6 +51,11 @@ class Publisher:
         live = self.ledger.head().live
         waits = READER_WAITS if live and live.previous else (0, 0)
         return fetch.run(self.table, fetch.pointer_of(self.view, waits))
+
+    def streamed(self, pointer: Pointer) -> datetime | None:
+        """The cutoff that a follower has put online, if it is later than the version's."""
+        head = Head.of(self.table.read([HEAD_ROW])[0], self.view)
+        return head.cutoff if head and head.is_ahead_of(pointer) else None
 
     def check_online(self) -> Pointer | None:
         """Raise unless this archive put there whatever is online."""
@@ -90,7 +97,8 @@ class Publisher:
                 return {}
             previous = head.number if head.live else None
             live = Live(version=version.id, shelf=shelf, previous=previous)
-            return {"action": "promote", "live": live, "rejected": ()}
+            is_back = bool(head.live and number_of(version.id) < number_of(head.live.version))
+            return {"action": "promote", "live": live, "rejected": (), **_set_back(head, is_back)}
 
         head = self.ledger.head()
         if (head.live and head.live.version == version.id) or not admits(head):
@@ -116,7 +124,8 @@ class Publisher:
             if not now or (now.version, now.previous) != (current.version, current.previous):
                 raise VersionError("the live version changed during the rollback. Look, and retry.")
             live = earlier.model_copy(update={"shelf": shelf})
-            return {"action": "rollback", "live": live, "rejected": (*head.rejected, now.version)}
+            changes = {"action": "rollback", "live": live, **_set_back(head, True)}
+            return changes | {"rejected": (*head.rejected, now.version)}
 
         version = self.archive.get(earlier.version)
         self._publish(version, decide, lease)
@@ -207,7 +216,7 @@ class Publisher:
                 return
             pointer = self._pointer(self.archive.get(head.live.version), head.live.shelf)
             origin = {"ledger": head.ledger, "entry": head.number, "at": head.at}
-            row = pointer.model_copy(update=origin).to_bytes()
+            row = pointer.model_copy(update=origin | {"setbacks": head.setbacks}).to_bytes()
             self.table.write({POINTER_ROW: row}, head.at)
             Reader.flips += 1
             if self.table.read([POINTER_ROW]) == [row] and self.ledger.head().live == head.live:
@@ -235,6 +244,10 @@ class Publisher:
                 rows = blank_rows(self.table, self._pointer(version, number))
                 write_rows(self.table, rows, claim.at, lambda done: claim.keep())  # noqa: B023
             self.ledger.append(claim.released)
+
+
+def _set_back(head: Entry, is_back: bool) -> dict[str, Any]:
+    return {"setbacks": head.setbacks + is_back, "is_set_back": is_back}
 
 
 def _restored(version: Version, head: Entry, shelf: int) -> dict[str, Any]:

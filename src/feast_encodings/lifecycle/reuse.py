@@ -95,7 +95,7 @@ class Reuse:
             return None
         if sum(t.rows for t, start in chosen if t.times[1] >= start) > source.ROWS_IN_BATCH:
             return None
-        new = [labels for feed in self.feeds(chosen) for labels in feed()]
+        new = [labels.before(self.fit.cutoff) for feed in self.feeds(chosen) for labels in feed()]
         nothing = Labels.empty(self.fit.kinds, target)
         ids = decoded(Labels.concatenated(new or [nothing]).table[target.event_id]).unique().sort()
         counted = [t for t, start in chosen if start == since and len(ids) and _may_have(t, ids)]

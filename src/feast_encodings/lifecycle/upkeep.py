@@ -19,7 +19,9 @@ class Status(Part):
     live: str | None = None
     #: The version that the online store serves. It differs from `live` after a crash or a flush.
     online: str | None = None
+    #: Of what is served: the live version's, or a follower's if that is later.
     cutoff: datetime | None = None
+    is_followed: bool = False
     age: timedelta | None = None
     every: timedelta | None = None
     #: Whether a materialize now would have a later cutoff. False for views with no `every`.
@@ -75,10 +77,10 @@ def status(view: LiveView | PinnedView) -> Status:
     )
     if (live := view.live()) is None:
         return found
-    now = datetime.now(UTC)
-    found = found.model_copy(
-        update={"live": live.id, "cutoff": live.cutoff, "age": now - live.cutoff}
-    )
+    now, streamed = datetime.now(UTC), view.publisher.streamed(pointer) if pointer else None
+    cutoff = streamed or live.cutoff
+    served = {"live": live.id, "cutoff": cutoff, "age": now - cutoff, "is_followed": bool(streamed)}
+    found = found.model_copy(update=served)
     if isinstance(view, PinnedView):
         return found.model_copy(update={"source_changed": False})
     scheme = view.encoding.scheme
@@ -90,8 +92,8 @@ def status(view: LiveView | PinnedView) -> Status:
     changes = {
         "every": every,
         "stale": bool(every)
-        and now - live.cutoff - getattr(scheme, "lag", timedelta(0)) >= (every or timedelta(0)),
-        "expired": is_expired(live.cutoff, live.definition.scheme, view.ttl),
+        and now - cutoff - getattr(scheme, "lag", timedelta(0)) >= (every or timedelta(0)),
+        "expired": is_expired(cutoff, live.definition.scheme, view.ttl),
         "source_changed": fingerprint and fingerprint != live.source.fingerprint,
         "definition_changed": live.definition != view.encoding,
     }

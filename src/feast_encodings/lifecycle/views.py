@@ -8,13 +8,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 from typing import get_args
 
-from feast_encodings.definitions.clock import as_utc
+from feast_encodings.definitions.clock import as_utc, nanoseconds
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.errors import DriftError, EncodingError, RequestError, VersionError
 from feast_encodings.execute.executor import Executor
 from feast_encodings.lifecycle.builder import Builder
 from feast_encodings.lifecycle.publisher import Publisher
+from feast_encodings.lifecycle.pushing import WithPushed
 from feast_encodings.lifecycle.recipe import Recipe, cutoff_at, rounded
 from feast_encodings.lifecycle.settings import Engine, Settings
 from feast_encodings.lifecycle.training import Training
@@ -103,7 +104,9 @@ class LiveView(View):
         return self._recipe(None)
 
     def _recipe(self, executor: Executor | None) -> Recipe:
-        return Recipe(self.encoding, self.open_source(executor), self.settings.database())
+        rows = self.open_source(executor)
+        rows = WithPushed(rows, self.archive.pushed) if self.encoding.push_source else rows
+        return Recipe(self.encoding, rows, self.settings.database())
 
     def live(self) -> Version | None:
         return self.publisher.live()
@@ -138,12 +141,13 @@ class LiveView(View):
         with self.archive.leases.writing() as lease:
             return self.publisher.rollback(lease)
 
-    def materialize(self, end: datetime) -> Version:
-        """Build and promote, but never go back in time or undo a rollback."""
+    def materialize(self, end: datetime, *, unless_set_back: bool = False) -> Version:
+        """Build and promote, but never go back in time or undo a rollback. With `unless_set_back`,
+        not even a newer version follows one."""
         self.publisher.check_online()
         with self.archive.leases.writing() as lease:
             try:
-                self._refresh(cutoff_at(self.encoding.scheme, end), lease)
+                self._refresh(cutoff_at(self.encoding.scheme, end), lease, unless_set_back)
             except EncodingError:
                 with suppress(EncodingError):  # the live version must not expire meanwhile
                     self.publisher.restore(lease)
@@ -153,7 +157,7 @@ class LiveView(View):
             raise VersionError("the view was removed during the materialize. Apply it again.")
         return live
 
-    def _refresh(self, cutoff: datetime, lease: Lease) -> None:
+    def _refresh(self, cutoff: datetime, lease: Lease, unless_set_back: bool) -> None:
         start, live = self.publisher.ledger.head(), self.live()
 
         def is_ahead(version: Version | None) -> bool:
@@ -173,6 +177,7 @@ class LiveView(View):
 
         def admits(head: Entry) -> bool:
             rolled_back = not set(head.rejected) <= set(start.rejected)
+            rolled_back |= unless_set_back and head.is_set_back
             now_live = self.archive.get(head.live.version) if head.live else None
             return not rolled_back and not is_ahead(now_live) and passes(head)
 
@@ -223,6 +228,10 @@ class LiveView(View):
         engine, progress = engine or self.settings.engine, self.publisher.progress
         if engine not in get_args(Engine):
             raise RequestError(f"there is no engine {engine!r}. Pass 'duckdb' or 'spark'.")
+        if self.encoding.push_source:
+            self.archive.pushed.seal(nanoseconds(cutoff))
+            self.archive.pushed.compact()
+            vars(self).pop("recipe", None)  # it may have listed the pushes before the seal
         if engine == "duckdb":
             recipe = self.recipe
             most = min(source.ROWS_IN_BATCH, self.settings.rows_in_memory(self.encoding))

@@ -22,7 +22,7 @@ from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Fitted
 from feast_encodings.execute.executor import Address, Executor, Inbox, Message, Result
 from feast_encodings.kernel.asks import Asks
-from feast_encodings.kernel.formulas import Formulas, Seen, needs_by_key
+from feast_encodings.kernel.formulas import Formulas, Seen, formulas_of, needs_by_key
 from feast_encodings.kernel.memories import Memories
 from feast_encodings.kernel.state import state_of
 from feast_encodings.kernel.visibility import AtCutoff
@@ -139,6 +139,8 @@ class LargeFit:
         with logged("Grouped labels into cells") as step:
             for group, (feeds, names) in enumerate(new):
                 work = partial(steps.post_labels, cells, sizes, group, names)
+                if self.encoding.target.event_id:
+                    feeds = [partial(_before, feed, self.cutoff) for feed in feeds]
                 each_batch(feeds, self.kinds, self.encoding.target, executor, work, [cells, sizes])
             reads = [(name, read) for name, each in earlier.items() for read in each]
             tasks = [partial(_post_read, cells, sizes, (-1, n, 0), *r) for n, r in enumerate(reads)]
@@ -196,10 +198,7 @@ class _Steps:
 
     @cached_property
     def formulas(self) -> dict[Columns, Formulas]:
-        weighted = self.encoding.target.is_weighted
-        return {
-            key: Formulas(terms, weighted) for key, terms in final_terms(self.encoding)[0].items()
-        }
+        return formulas_of(final_terms(self.encoding)[0], self.encoding.target)
 
     @cached_property
     def subjects(self) -> dict[str, Subject]:
@@ -320,6 +319,11 @@ class _Steps:
 
     def _number(self, key: Columns) -> int:
         return list(self.formulas).index(key) if key else -1
+
+
+def _before(feed: Feed, cutoff: int) -> Iterator[Labels]:
+    """A summary must not depend on later rows, which the next build takes for new."""
+    return (labels.before(cutoff) for labels in feed())
 
 
 def _post_read(box: int, sizes: int, address: Address, name: str, read: Read) -> Iterator[Message]:

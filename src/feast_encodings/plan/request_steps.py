@@ -20,7 +20,7 @@ from feast_encodings.common.database import Database
 from feast_encodings.definitions.features import terms_of
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.execute.executor import Address, Inbox, Message, Task
-from feast_encodings.kernel.formulas import Formulas, Seen
+from feast_encodings.kernel.formulas import Formulas, Seen, formulas_of
 from feast_encodings.keys.categories import Categories
 from feast_encodings.keys.hashing import Hashes, identities
 from feast_encodings.keys.matching import ABSENT, Wanted
@@ -72,8 +72,7 @@ class Steps:
 
     @cached_property
     def formulas(self) -> dict[Columns, Formulas]:
-        weighted = self.request.encoding.target.is_weighted
-        return {key: Formulas(t, weighted) for key, t in terms_of(self.request.computed).items()}
+        return formulas_of(terms_of(self.request.computed), self.request.encoding.target)
 
     @cached_property
     def lookups(self) -> list[StateLookup]:

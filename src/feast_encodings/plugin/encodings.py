@@ -2,10 +2,13 @@
 
 import importlib.util
 import math
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,7 @@ from feast_encodings.errors import RequestError, VersionError, about
 from feast_encodings.keys.objects import as_arrow
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.export import values_table, write_table
+from feast_encodings.lifecycle.follower import Follower
 from feast_encodings.lifecycle.progress import Progress, shown, silent
 from feast_encodings.lifecycle.settings import Engine
 from feast_encodings.lifecycle.views import LiveView, PinnedView
@@ -320,6 +324,41 @@ class Encodings:
         with self._open(view) as opened:
             workspace = workspace_of(self.store.provider, opened.name)
             return replay(workspace, opened, entity_df, output, overwrite, csv_options)
+
+    def follow(
+        self,
+        *views: ViewRef,
+        commit_every: timedelta = timedelta(minutes=10),
+        stop: threading.Event | None = None,
+        published: Callable[[str, datetime], None] = lambda view, cutoff: None,
+    ) -> None:
+        """Keep these views online at their latest cutoff until `stop` is set, and materialize them
+        `commit_every`. By default, all that have a PushSource. `published` is told of each step."""
+        pushed = [
+            n for n, d in self._declarations().items() if d.encoding and d.encoding.push_source
+        ]
+        if not (names := [v if isinstance(v, str) else v.name for v in views] or pushed):
+            raise RequestError("no view has a PushSource. Name the views to follow.")
+        stop = stop or threading.Event()
+
+        def opened(name: str) -> LiveView:
+            with self._unpinned(name) as view:
+                return view
+
+        def run(name: str) -> None:
+            try:
+                with about(name):
+                    Follower(
+                        partial(opened, name), commit_every, partial(published, name), stop
+                    ).run()
+            finally:
+                stop.set()  # an error in one ends them all
+
+        with ThreadPoolExecutor(len(names)) as pool:
+            try:
+                list(pool.map(run, names))
+            finally:
+                stop.set()
 
     def log(self, service: FeatureService | str, response: OnlineResponse) -> None:
         """Write a response, with its keys and versions, to the log of its feature service."""

@@ -274,5 +274,5 @@ def _refuse_writes(view: BaseFeatureView) -> None:
     if declaration_of(view):
         raise RequestError(
             f"'{view.name}' is an encoding view, whose values come only from its labels. Add rows "
-            "to its source, and materialize."
+            "to its source and materialize, or give it a PushSource."
         )

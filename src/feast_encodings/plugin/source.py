@@ -4,6 +4,7 @@ registry. Registries name this class by its path, so it cannot move."""
 from collections.abc import Callable, Iterable
 from functools import cached_property
 
+import pandas as pd
 from feast import FeatureStore, RepoConfig, ValueType
 from feast.base_feature_view import BaseFeatureView
 from feast.data_source import DataSource
@@ -13,9 +14,11 @@ from feast.infra.provider import Provider, get_provider
 from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
 from feast_encodings.errors import DefinitionError, about
+from feast_encodings.lifecycle.pushing import checked
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.registration.declaration import Declaration, Pin
+from feast_encodings.plugin.registration.pushes import route_pushes
 from feast_encodings.plugin.registration.stateless import keep_stateless
 from feast_encodings.plugin.workspace import Workspace
 
@@ -123,3 +126,25 @@ def workspace_of(provider: Provider, view: str) -> Workspace:
             f"line in place of any other provider:\n\n{PROVIDER_LINE}\n"
         )
     return workspace
+
+
+def _take_push(store: FeatureStore, name: str, rows: pd.DataFrame, allow_cache: bool) -> bool:
+    """Every view of the push source checks the rows, so that none keeps what another refuses."""
+    found = filter(None, map(declaration_of, store.list_feature_views(allow_cache=allow_cache)))
+    sources = {
+        d.view: (d, d.encoding.push_source) for d in found if d.encoding and d.encoding.push_source
+    }
+    if name not in sources:
+        return False
+    workspace, tables = workspace_of(store.provider, name), {}
+    for view, (declaration, source) in sources.items():
+        if source == sources[name][1]:
+            with about(view):
+                tables[view] = checked(rows, workspace.intake(declaration, store.project))
+    if len(rows):
+        with about(name):
+            workspace.publisher(sources[name][0], store.project).archive.pushed.append(tables[name])
+    return True
+
+
+route_pushes(_take_push)

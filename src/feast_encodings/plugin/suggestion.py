@@ -34,9 +34,10 @@ class Suggestion:
     def of(
         cls, given: FeatureView, declaration: Declaration, encoding: Encoding, evidence: "Evidence"
     ) -> "Suggestion":
-        source = load_source(declaration.source or {})
+        source = given.stream_source or load_source(declaration.source or {})
         late = encoding.created and encoding.created.late
         others = {
+            "push_source": None,
             "created": None if late == "refuse" else late,
             "max_drift": declaration.max_drift,
             "ttl": declaration.ttl if isinstance(encoding.scheme, Expanding) else None,

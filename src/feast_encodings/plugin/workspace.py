@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.errors import DefinitionError
 from feast_encodings.execute.executor import Executor
 from feast_encodings.execute.local import Local
+from feast_encodings.labels.intake import Intake
 from feast_encodings.lifecycle.progress import Progress, silent
 from feast_encodings.lifecycle.publisher import Publisher
 from feast_encodings.lifecycle.recent import RecentLabels
@@ -44,6 +46,7 @@ class Workspace:
         self.settings = _settings(config)
         self._cache: BucketCache[BucketName] = BucketCache(self.settings.online_cache)
         self._readers: dict[tuple[str, str | None], Reader] = {}
+        self._intakes: dict[str, tuple[Declaration, Intake, float]] = {}
 
     # These two wait until they are needed, so that a server does not ask what memory there is.
     @cached_property
@@ -84,6 +87,15 @@ class Workspace:
             hold_back,
             declaration.ttl,
         )
+
+    def intake(self, declaration: Declaration, project: str) -> Intake:
+        """For pushes, which are too many to look at the batch source's columns for each."""
+        kept = self._intakes.get(declaration.view)
+        if not kept or kept[0] != declaration or kept[2] < time.monotonic():
+            view = self.open(declaration, project)
+            assert isinstance(view, LiveView)
+            kept = self._intakes[view.name] = declaration, view.recipe.intake, time.monotonic() + 60
+        return kept[1]
 
     def executor(self, engine: Engine) -> Executor:
         return self.spark() if engine == "spark" else Local(self.settings.memory)

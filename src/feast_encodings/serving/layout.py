@@ -100,6 +100,8 @@ class Pointer(Record):
     ledger: str = ""
     entry: int = 0
     at: datetime = EPOCH
+    #: The ledger's count. A stream from before the last setback is not served.
+    setbacks: int = 0
 
     @classmethod
     def of(cls, row: bytes | None, view: str) -> "Pointer | None":
@@ -179,6 +181,15 @@ def unpack(bucket: bytes, category: bytes, row_size: int) -> bytes | None:
         return None
     row = _VALUE_BYTES.size + bucket.count(BOUNDARY, start, found) * row_size
     return bucket[row : row + row_size]
+
+
+def unpack_all(bucket: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each category with its row."""
+    start = _categories_start(bucket)
+    categories = bucket[start:].split(BOUNDARY)[1:-1]
+    size = (start - _VALUE_BYTES.size) // max(len(categories), 1)
+    for number, category in enumerate(categories):
+        yield category, bucket[(row := _VALUE_BYTES.size + number * size) : row + size]
 
 
 def _categories_start(bucket: bytes) -> int:

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from feast_encodings.serving import fetch
 from feast_encodings.serving.cache import BucketCache
 from feast_encodings.serving.fetch import READER_WAITS, Fetch
 from feast_encodings.serving.layout import (
+    POINTER_ROW,
     Contents,
     OnlineTable,
     Place,
@@ -24,6 +26,7 @@ from feast_encodings.serving.layout import (
     Section,
     unpack,
 )
+from feast_encodings.serving.stream import HEAD_ROW, Head, Stream, stream_of
 
 #: A stamp, a section and a bucket.
 BucketName: TypeAlias = tuple[bytes, int, int]
@@ -38,6 +41,8 @@ class Answer:
     values: dict[str, list[float | None]]
     #: For each section read, the bytes found for each row.
     rows: list[tuple[Section, list[bytes]]]
+    #: The version's, or a later one if a stream answered.
+    cutoff: datetime
 
     def unseen(self) -> dict[tuple[str, ...], tuple[int, int]]:
         """For each key, how many rows had a category that the version lacks, of how many."""
@@ -45,6 +50,14 @@ class Answer:
             s.columns: (sum(row is s.fallback_row for row in rows), len(rows))
             for s, rows in self.rows
         }
+
+
+class _Trusted(NamedTuple):
+    pointer: Pointer
+    contents: Contents
+    stream: Stream | None
+    until: float
+    flips: int
 
 
 class Reader:
@@ -56,7 +69,7 @@ class Reader:
         self, view: str, table: OnlineTable, cache: BucketCache[BucketName], refresh: float
     ) -> None:
         self._view, self._table, self._cache, self._refresh = view, table, cache, refresh
-        self._trusted: tuple[Pointer, Contents, float, int] | None = None
+        self._trusted: _Trusted | None = None
 
     def read(self, features: Sequence[str], columns: Columns) -> Answer:
         return fetch.run(self._table, self._lookup(features, columns))
@@ -65,70 +78,79 @@ class Reader:
         return await fetch.run_async(self._table, self._lookup(features, columns))
 
     def _lookup(self, features: Sequence[str], columns: Columns) -> Fetch[Answer]:
-        trusted, failed = self._trusted, None
-        is_fresh = trusted and time.monotonic() < trusted[2] and trusted[3] == Reader.flips
+        trusted = self._trusted
         # The shelf may have been reused since the pointer was read, so this first try is short.
-        if trusted and is_fresh:
-            answer = yield from self._answer(trusted[0], trusted[1], features, columns, ())
+        if trusted and time.monotonic() < trusted.until and trusted.flips == Reader.flips:
+            answer = yield from self._answer(trusted, features, columns, ())
             if answer:
                 return answer
+        failed: list[Pointer] = []
         while True:
-            pointer, contents = yield from self._fetch_pointer(failed)
-            if contents:
-                answer = yield from self._answer(pointer, contents, features, columns, READER_WAITS)
+            pointer, trusted = yield from self._fetch_pointer(failed)
+            if trusted:
+                answer = yield from self._answer(trusted, features, columns, READER_WAITS)
                 if answer:
                     return answer
-            failed = pointer
+            failed.append(trusted.stream.head.shelf if trusted and trusted.stream else pointer)
 
-    def _fetch_pointer(self, failed: Pointer | None) -> Fetch[tuple[Pointer, Contents | None]]:
-        expiry, flips, earlier = time.monotonic() + self._refresh, Reader.flips, self._trusted
-        if (pointer := (yield from fetch.pointer_of(self._view, READER_WAITS))) is None:
+    def _fetch_pointer(self, failed: list[Pointer]) -> Fetch[tuple[Pointer, _Trusted | None]]:
+        """A stream that has `failed` is passed over, and a version that has is an error."""
+        until, flips, earlier = time.monotonic() + self._refresh, Reader.flips, self._trusted
+        row, head_row = yield [POINTER_ROW, HEAD_ROW]
+        pointer = Pointer.of(row, self._view) or (
+            yield from fetch.pointer_of(self._view, READER_WAITS)
+        )
+        if pointer is None:
             self._trusted = None
             raise VersionError(
                 "no version is online. Run `feast materialize-incremental`, or "
                 f"`feast-encodings build {self._view} --promote`."
             )
-        if pointer == failed:
+        if pointer in failed:
             raise VersionError(
                 f"the online store has lost rows of version {pointer.version}. Run "
                 "`feast materialize-incremental` to restore them."
             )
-        if earlier and pointer.content and earlier[0].content == pointer.content:
-            contents: Contents | None = earlier[1]
+        if earlier and pointer.content and earlier.pointer.content == pointer.content:
+            contents: Contents | None = earlier.contents
         else:
             contents = yield from fetch.contents_of(pointer, READER_WAITS)
-        self._trusted = (pointer, contents, expiry, flips) if contents else None
-        return pointer, contents
+        head, stream = Head.of(head_row, self._view), None
+        if contents and head and head.is_ahead_of(pointer) and head.shelf not in failed:
+            stream = yield from stream_of(head, contents, earlier.stream if earlier else None)
+        self._trusted = trusted = (
+            _Trusted(pointer, contents, stream, until, flips) if contents else None
+        )
+        return pointer, trusted
 
     def _answer(
-        self,
-        pointer: Pointer,
-        contents: Contents,
-        features: Sequence[str],
-        columns: Columns,
-        waits: Sequence[float],
+        self, trusted: _Trusted, features: Sequence[str], columns: Columns, waits: Sequence[float]
     ) -> Fetch[Answer | None]:
-        """None if a bucket is not on the pointer's shelf."""
+        """None if a bucket is not on its shelf."""
+        version, contents, stream, _, _ = trusted
+        pointer, contents = (
+            (stream.shelf.pointer, stream.shelf.contents) if stream else (version, contents)
+        )
         if lacking := set(features) - contents.features.keys():
-            raise lacking_feature(self._view, pointer.version, min(lacking))
+            raise lacking_feature(self._view, version.version, min(lacking))
         asked = [contents.features[name] for name in features]
         # A stamp of format 1 is the same for views that differ only in their ordinal codes.
         stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
-        wanted = {term.name for feature in asked for term in feature.terms}
+        wanted = {term.columns for feature in asked for term in feature.terms}
         names = dict.fromkeys(name for feature in asked for name in feature.columns)
         bins = contents.bins
         given = {name: bins[name].column if name in bins else name for name in names}
         tokens = {n: tokens_by(bins, n, columns(c), contents.kinds[n]) for n, c in given.items()}
         requests = []
         for number, section in enumerate(contents.sections):
-            if not wanted.isdisjoint(section.fallbacks):
+            if section.columns in wanted:
                 categories = crossed([tokens[name] for name in section.columns])
                 homes = {
                     c: (stamp, number, category_hash(c) % section.buckets) for c in set(categories)
                 }
-                requests.append((section, categories, homes))
+                requests.append((number, section, categories, homes))
 
-        needed = {home for _, _, homes in requests for home in homes.values()}
+        needed = {home for *_, homes in requests for home in homes.values()}
         buckets = self._cache.get(needed)
         if missing := list(needed - buckets.keys()):
             places = [Place(n, contents.sections[n].buckets, bucket) for _, n, bucket in missing]
@@ -140,29 +162,28 @@ class Reader:
 
         terms: dict[str, Floats] = {}
         read = []
-        for section, categories, homes in requests:
+        for number, section, categories, homes in requests:
             fallback = section.fallback_row
             found = {
                 c: unpack(buckets[home], c, len(fallback)) or fallback for c, home in homes.items()
             }
+            if stream:
+                found = {c: stream.changed(number, c) or row for c, row in found.items()}
             read.append((section, [found[category] for category in categories]))
-            rows = np.frombuffer(b"".join(read[-1][1]), "<f8")
-            terms.update(
-                zip(section.fallbacks, rows.reshape(-1, len(section.fallbacks)).T, strict=True)
-            )
+            rows = np.frombuffer(b"".join(read[-1][1]), "<f8").reshape(-1, len(section.fallbacks))
+            if stream:
+                terms |= stream.terms(number, section, rows)
+            else:
+                terms.update(zip(section.fallbacks, rows.T, strict=True))
         values = assemble(
             asked,
             terms,
             contents.kinds,
             lambda key: (crossed([tokens[c] for c in key]), slice(None)),
         )
-        return Answer(
-            pointer,
-            contents,
-            list(given.values()),
-            {name: _as_list(v) for name, v in values.items()},
-            read,
-        )
+        listed = {name: _as_list(each) for name, each in values.items()}
+        cutoff = stream.head.cutoff if stream else version.cutoff
+        return Answer(version, contents, list(given.values()), listed, read, cutoff)
 
 
 def _as_list(values: Floats) -> list[float | None]:

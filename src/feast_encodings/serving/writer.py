@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import in_order, to_numpy
+from feast_encodings.common.arrays import Floats, in_order, to_numpy
 from feast_encodings.errors import VersionError
 from feast_encodings.keys.tokens import category_hash, token_array
 from feast_encodings.serving import fetch
@@ -72,19 +72,21 @@ class Buckets:
         for number, (section, values) in enumerate(pairs):
             for first, file in enumerate(values.files if section.buckets else ()):
                 table = self._sampled.pop(file.sha256, None) or self.read(file)
-                for bucket, body in _bodies(table, section, first, len(values.files)):
+                tokens = token_array(table.select(section.columns))
+                matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
+                for bucket, body in bodies(tokens, matrix, section, first, len(values.files)):
                     yield from pointer.sealed(Place(number, section.buckets, bucket), body)
 
 
-def _bodies(
-    table: pa.Table, section: Section, first: int, step: int
+def bodies(
+    tokens: pa.Array, matrix: Floats, section: Section, first: int = 0, step: int = 1
 ) -> Iterator[tuple[int, bytes]]:
-    categories = to_numpy(token_array(table.select(section.columns)))
+    """Every `step`th bucket from the `first`, which must be all that these categories are in."""
+    categories = to_numpy(tokens)
     buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
     buckets, order = in_order(buckets)
     bounds = np.searchsorted(buckets, np.arange(section.buckets + 1)).tolist()
     ordered = categories[order].tolist()
-    matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
     matrix = matrix[order].astype("<f8", copy=False)
     for bucket in range(first, section.buckets, step):
         part = slice(bounds[bucket], bounds[bucket + 1])

@@ -30,6 +30,7 @@ from feast_encodings.versions.manifest import (
 )
 from feast_encodings.versions.numbered import Numbered
 from feast_encodings.versions.pages import Pages
+from feast_encodings.versions.pushed import PushLog
 from feast_encodings.versions.tables import Tables
 
 VERSION_ID = r"v[1-9][0-9]*"
@@ -68,6 +69,10 @@ class Archive:
     def staging(self) -> Folder:
         """Where Spark copies a source while it builds."""
         return self.folder / "staging"
+
+    @property
+    def pushed(self) -> PushLog:
+        return PushLog(self.folder / "pushed")
 
     @property
     def leases(self) -> Leases:

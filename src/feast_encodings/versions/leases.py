@@ -20,7 +20,7 @@ LIFETIME = 60.0
 
 class Lease:
     def __init__(self, folder: Folder, role: str) -> None:
-        self._folder, self._stem = folder, f"{role}-{this_process()}-{uuid.uuid4().hex[:12]}"
+        self._folder, self.stem = folder, f"{role}-{this_process()}-{uuid.uuid4().hex[:12]}"
         self._lock, self._lapsed = threading.RLock(), False
         self._name, self._renewed = self._announce()
 
@@ -50,7 +50,7 @@ class Lease:
 
     def _announce(self) -> tuple[str, float]:
         now = time.time()
-        self._folder.touch(name := f"{self._stem}-{now:.3f}")
+        self._folder.touch(name := f"{self.stem}-{now:.3f}")
         return name, now
 
 
@@ -69,6 +69,12 @@ class Leases:
         """None if a writer is at work, and so no file may be removed."""
         with self._held("collector") as lease:
             yield None if _is_alive(self.folder, "writer") else lease
+
+    @contextmanager
+    def following(self) -> Iterator[Lease | None]:
+        """None if another follower is at work."""
+        with self._held("follower") as lease:
+            yield None if _is_alive(self.folder, "follower", but=lease.stem) else lease
 
     @contextmanager
     def _held(self, role: str) -> Iterator[Lease]:
@@ -94,8 +100,8 @@ def _wait_for_gc(folder: Folder) -> None:
         time.sleep(0.1)
 
 
-def _is_alive(folder: Folder, role: str) -> bool:
-    for name in (name for name in folder.names() if name.startswith(role)):
+def _is_alive(folder: Folder, role: str, but: str = "-") -> bool:
+    for name in (n for n in folder.names() if n.startswith(role) and not n.startswith(but)):
         match name.split("-"):
             case _, process, _, renewed if not has_ended(process):
                 if time.time() - float(renewed) < LIFETIME:

@@ -49,6 +49,9 @@ class Entry(Record):
     #: Versions rolled back since the last promotion.
     rejected: tuple[str, ...] = ()
     shelves: dict[int, Shelf] = {}  # noqa: RUF012
+    #: How often someone has gone back to an earlier version, and whether that was the last change.
+    setbacks: int = 0
+    is_set_back: bool = False
     #: The checksum of another archive's online pointer, which this one may replace.
     taken_over: str = ""
     #: Version numbers up to here were that archive's.

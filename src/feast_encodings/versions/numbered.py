@@ -22,7 +22,7 @@ class Numbered:
         return self.folder.read(self.name(number))
 
     def numbers(self) -> list[int]:
-        found = (re.fullmatch(r"\D*(\d+)\.json", name) for name in self.folder.names())
+        found = (re.fullmatch(r"\D*(\d+)\.\w+", name) for name in self.folder.names())
         return sorted(int(name[1]) for name in found if name)
 
     def last(self) -> tuple[int, bytes] | None:

@@ -16,7 +16,12 @@ def this_process() -> str:
 def has_ended(process: str) -> bool:
     """False if it cannot be told from here."""
     machine, _, number = process.partition(".")
-    return machine == _machine() and not psutil.pid_exists(int(number))
+    try:
+        return (
+            machine == _machine() and psutil.Process(int(number)).status() == psutil.STATUS_ZOMBIE
+        )
+    except psutil.NoSuchProcess:
+        return True
 
 
 @cache

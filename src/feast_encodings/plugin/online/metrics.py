@@ -32,7 +32,7 @@ def _series() -> tuple[Any, Any, Any, Any]:
 
 def record(view: str, answer: Answer) -> None:
     age, lookups, unseen, rate = _series()
-    age.labels(view).set(time.time() - answer.pointer.cutoff.timestamp())
+    age.labels(view).set(time.time() - answer.cutoff.timestamp())
     for columns, (missed, asked) in answer.unseen().items():
         labels = view, "_".join(columns)
         lookups.labels(*labels).inc(asked)

@@ -79,9 +79,10 @@ class OnlineRequest:
 
     def _pending(self) -> tuple[FeatureView, list[str]] | None:
         """The next view to read. If a flip came between two aliases of one, all are read anew."""
-        versions: dict[str, str] = {}
+        states: dict[str, object] = {}
         for (view, _), answer in zip(self._encodings, self._answers, strict=False):
-            if versions.setdefault(view.name, answer.pointer.version) != answer.pointer.version:
+            state = answer.pointer.version, answer.cutoff
+            if states.setdefault(view.name, state) != state:
                 self._answers = []
         done = len(self._answers)
         return self._encodings[done] if done < len(self._encodings) else None
@@ -133,17 +134,17 @@ class OnlineRequest:
         keys = self._key_names()
         found: dict[str, Native | Vector] = {name: Native(self._columns[name]) for name in keys}
         types: dict[str, ValueType] = {}
-        versions, metadata = {}, []
+        versions, cutoffs, metadata = {}, {}, []
         for (view, _), answer in zip(self._encodings, self._answers, strict=True):
             alias = view.projection.name_to_use()
             _check_pin(view, answer.pointer)
             if metrics_are_on():
                 metrics.record(view.name, answer)
-            versions[view.name] = answer.pointer.version
+            versions[view.name], cutoffs[view.name] = answer.pointer.version, answer.cutoff
             metadata.append((alias, number_of(answer.pointer.version)))
             expired = _has_expired(view, answer)
             for name, values in answer.values.items():
-                found[f"{alias}__{name}"] = Native(values, answer.pointer.cutoff, expired)
+                found[f"{alias}__{name}"] = Native(values, answer.cutoff, expired)
                 types[f"{alias}__{name}"] = ValueType.DOUBLE
         if stock:
             names = stock.response.metadata.feature_names.val
@@ -164,7 +165,9 @@ class OnlineRequest:
                 types[name] = types[full]
             else:
                 types.pop(name, None)
-        return EncodingResponse(columns, types, versions, metadata if self.with_versions else [])
+        return EncodingResponse(
+            columns, types, versions, cutoffs, metadata if self.with_versions else []
+        )
 
 
 def _is_ordinary(view: FeatureView) -> bool:
@@ -174,7 +177,7 @@ def _is_ordinary(view: FeatureView) -> bool:
 def _has_expired(view: FeatureView, answer: Answer) -> bool:
     declaration, scheme = declaration_of(view), answer.contents.definition.scheme
     assert declaration
-    return not declaration.pin and is_expired(answer.pointer.cutoff, scheme, declaration.ttl)
+    return not declaration.pin and is_expired(answer.cutoff, scheme, declaration.ttl)
 
 
 def _check_pin(view: FeatureView, pointer: Pointer) -> None:

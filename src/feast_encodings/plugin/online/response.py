@@ -61,18 +61,21 @@ def _key_field(value: Any) -> dict[str, Any] | None:
 
 
 class EncodingResponse(TypedResponse):
-    """`encoding_versions` maps each encoding view to the id of the version that answered."""
+    """`encoding_versions` maps each encoding view to the id of its live version, and
+    `encoding_cutoffs` to the cutoff that its values are as of."""
 
     def __init__(
         self,
         columns: Mapping[str, Native | Vector],
         types: dict[str, ValueType],
         versions: dict[str, str],
+        cutoffs: dict[str, datetime],
         metadata: Sequence[tuple[str, int]],
     ) -> None:
         super().__init__(types)
         self._columns, self._types, self._metadata = columns, types, metadata
-        self.encoding_versions, self.served_at = versions, datetime.now(UTC)
+        self.encoding_versions, self.encoding_cutoffs = versions, cutoffs
+        self.served_at = datetime.now(UTC)
 
     @cached_property
     def proto(self) -> GetOnlineFeaturesResponse:  # type: ignore[override]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Literal
 
-from feast import FeatureView, Field
+from feast import FeatureView, Field, PushSource
 from feast.data_source import DataSource
 from feast.feature_view import DUMMY_ENTITY_NAME
 from feast.protos.feast.core.FeatureView_pb2 import FeatureView as FeatureViewProto
@@ -106,6 +106,7 @@ class EncodingView(_DeclaredView):
         owner: str = "",
     ) -> None:
         with about(name):
+            pushed = source if isinstance(source, PushSource) else None
             source = getattr(source, "batch_source", None) or source
             if not isinstance(source, DataSource) or not source.timestamp_field:
                 raise DefinitionError(
@@ -119,6 +120,7 @@ class EncodingView(_DeclaredView):
                 statistics={"mean": Mean()} if statistics is None else statistics,  # type: ignore[arg-type]
                 where=where,
                 created=_created(source, created),
+                push_source=pushed.name if pushed else None,
             )
             if max_drift is not None and not (
                 isinstance(max_drift, int | float) and max_drift >= 0
@@ -139,6 +141,7 @@ class EncodingView(_DeclaredView):
             )
             features = [feature.name for feature in self.encoding.features]
             super().__init__(declaration, features, description=description, tags=tags, owner=owner)
+            self.stream_source = pushed  # by which `push` finds the view
 
     def pin(self, version: str, *, name: str | None = None) -> FeatureView:
         """A view of one version, that never changes. It is named `{view}_{version}` by default."""

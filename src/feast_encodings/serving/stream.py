@@ -1,0 +1,143 @@
+"""What a follower keeps online, and how a read uses it.
+
+Decay and the prior move every value at every cutoff. So a *stream* holds state and not values, and
+a read finishes it. Its shelf has each category's state as of one cutoff, in buckets, and a *delta*
+for each later step with the categories that changed. One *head* row says how many there are.
+"""
+
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feast_encodings.common.arrays import Floats
+from feast_encodings.definitions.clock import nanoseconds
+from feast_encodings.definitions.features import terms_of
+from feast_encodings.definitions.keys import Columns
+from feast_encodings.errors import VersionError
+from feast_encodings.kernel.formulas import Formulas, formulas_of
+from feast_encodings.plan.rolling import ages_of
+from feast_encodings.serving import fetch
+from feast_encodings.serving.fetch import READER_WAITS, Fetch
+from feast_encodings.serving.layout import Contents, Place, Pointer, Section, unpack_all
+from feast_encodings.versions.record import Record
+
+HEAD_ROW = "stream"
+
+
+class Head(Record):
+    #: Its cutoff is the one that the ages in the buckets and deltas are measured at.
+    shelf: Pointer
+    cutoff: datetime
+    setbacks: int
+    #: For each section: how many deltas it has, and the state that is not a category's own.
+    deltas: tuple[int, ...]
+    shared: tuple[dict[str, float | None], ...]
+
+    @classmethod
+    def of(cls, row: bytes | None, view: str) -> "Head | None":
+        """None unless the row is this view's head."""
+        try:
+            head = cls.parse(row, "the online stream") if row else None
+        except VersionError:
+            return None
+        return head if head and head.shelf.view == view else None
+
+    def is_ahead_of(self, pointer: Pointer) -> bool:
+        return self.cutoff > pointer.cutoff and self.setbacks == pointer.setbacks
+
+
+def delta_place(section: int, number: int) -> Place:
+    return Place(2**15 + section, 1, number)
+
+
+@dataclass
+class Shelf:
+    """A process's copy of a stream's deltas. A read uses only those that its own head counts."""
+
+    pointer: Pointer
+    contents: Contents
+    #: For each section, by category: the number of a delta, its row, and the same from before it.
+    changes: list[dict[bytes, Any]] = field(init=False)
+    _counts: list[int] = field(init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.changes = [{} for _ in self.contents.sections]
+        self._counts = [0] * len(self.changes)
+
+    @cached_property
+    def formulas(self) -> dict[Columns, tuple[Formulas, list[str]]]:
+        encoding = self.contents.definition
+        found = formulas_of(terms_of(encoding.features), encoding.target)
+        return {key: (each, ages_of(list(each.needs))) for key, each in found.items()}
+
+    def catch_up(self, head: Head) -> Fetch[bool]:
+        """False if a delta is lost."""
+        lacking = [
+            (s, n) for s, count in enumerate(head.deltas) for n in range(self._counts[s], count)
+        ]
+        places = [delta_place(*each) for each in lacking]
+        if (bodies := (yield from fetch.bodies(self.pointer, places, READER_WAITS))) is None:
+            return False
+        with self._lock:
+            for (section, number), place in zip(lacking, places, strict=True):
+                if number == self._counts[section]:  # or another thread was quicker
+                    changes = self.changes[section]
+                    for category, row in unpack_all(bodies[place]):
+                        changes[category] = number, row, changes.get(category)
+                    self._counts[section] += 1
+        return True
+
+
+@dataclass(frozen=True)
+class Stream:
+    head: Head
+    shelf: Shelf
+
+    def changed(self, section: int, category: bytes) -> bytes | None:
+        """The category's row, if a delta has replaced the one in its bucket."""
+        change = self.shelf.changes[section].get(category)
+        while change and change[0] >= self.head.deltas[section]:
+            change = change[2]
+        return change[1] if change else None
+
+    def terms(self, number: int, section: Section, rows: Floats) -> dict[str, Floats]:
+        formulas, ages = self.shelf.formulas[section.columns]
+        # NumPy is several times faster on single numbers than on arrays of one.
+        seen = dict(zip(section.fallbacks, rows[0] if len(rows) == 1 else rows.T, strict=True))
+        for name in ages:
+            seen[name] = seen[name] + self._elapsed
+        found = formulas.finish_at_once(seen | self._shared[number])
+        return {name: np.full(len(rows), values) for name, values in found.items()}
+
+    @cached_property
+    def _elapsed(self) -> float:
+        return float(nanoseconds(self.head.cutoff - self.head.shelf.cutoff))
+
+    @cached_property
+    def _shared(self) -> Sequence[dict[str, np.float64]]:
+        return [
+            {name: np.float64(math.nan if value is None else value) for name, value in each.items()}
+            for each in self.head.shared
+        ]
+
+
+def stream_of(head: Head, contents: Contents, earlier: Stream | None) -> Fetch[Stream | None]:
+    """None unless it is whole, and of the live version's definition."""
+    if earlier and earlier.head.shelf == head.shelf:
+        shelf = earlier.shelf
+    elif own := (yield from fetch.contents_of(head.shelf, READER_WAITS)):
+        shelf = Shelf(head.shelf, own)
+    else:
+        return None
+    is_same = (shelf.contents.definition, shelf.contents.kinds) == (
+        contents.definition,
+        contents.kinds,
+    )
+    return Stream(head, shelf) if is_same and (yield from shelf.catch_up(head)) else None

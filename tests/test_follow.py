@@ -1,0 +1,338 @@
+"""A follower: what it serves is what training gets, through pushes, kills and rollbacks."""
+
+import signal
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+from hypothesis import given
+from hypothesis import strategies as st
+from redis import Redis
+
+import oracle
+from cases import (
+    TARGETS,
+    applied,
+    definitions,
+    instant,
+    keys_of,
+    revised,
+    sources,
+    strangers,
+    table_of,
+)
+from feast_encodings import HORIZONS, Code, Count, DefinitionError, Expanding, KFold, Mean, Median
+from feast_encodings.definitions.clock import nanoseconds
+from feast_encodings.labels.labels import ARRIVED
+from feast_encodings.lifecycle import follower
+from feast_encodings.plan.rolling import Rolling
+from feast_encodings.serving import stream_writer
+from feast_encodings.serving.stream_writer import StreamWriter
+from repos import BIN, DAY, Repo, assert_close, day, ours, refs
+from servers import feast_serve, free_port, on_redis
+from test_push import LABELS, TARGET, rows
+
+SECOND = timedelta(seconds=1)
+STATISTICS = HORIZONS | {"n": Count(), "fast": Mean(1, half_life=2 * SECOND)}
+KEYS = {"k": ["a", "b", "c", "unseen", None]}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@given(strangers, st.data())
+def test_every_formula_at_every_step_equals_the_oracle(target, others, data):
+    """The source's rows come in three parts and out of order, so some are late."""
+    if target != "matured" and data.draw(st.booleans()):
+        source, definition = data.draw(revised("Expanding", target))
+    else:
+        source, definition = data.draw(sources()), data.draw(definitions("Expanding", target))
+    kept = definition["statistics"].items()
+    definition["statistics"] = {
+        n: s for n, s in kept if s.is_mergeable and not s.horizon.window
+    } or {"n": Count()}
+    definition["scheme"], readers = Expanding(5 * oracle.UNIT), source[:4] + others
+    with applied(source, definition) as (repo, view), repo.encodings._unpinned(view) as opened:
+        repo.materialize(instant(-100))
+        intake, writer, known = opened.recipe.intake, None, []
+        rolling = Rolling(view.encoding, intake.kinds, intake.database)
+        for cutoff, part in zip(
+            (-20, 40, 45, 130, 400), (source[::3], source[1::3], [], source[2::3], []), strict=True
+        ):
+            rolling.add(intake.labels(table_of(part)))
+            changed, known = rolling.advance(nanoseconds(instant(cutoff))), known + part
+            writer = writer or StreamWriter(
+                "risk", opened.publisher.table, rolling.now, intake.kinds, -1
+            )
+            writer.publish(rolling.now, changed, 0)
+            expected = oracle.encode(view.encoding, known, readers, cutoff, online=True)
+            for count in (1, len(readers)):
+                found = repo.online(keys_of(readers[:count]), view)
+                for name, values in expected.items():
+                    assert_close(found[name], values[:count], f"{name} at {cutoff}")
+
+
+def until(holds, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := holds()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+@contextmanager
+def following(repo, *views, **options):
+    stop = threading.Event()
+    with patch.object(follower, "_POLL", 0.05), ThreadPoolExecutor(1) as pool:
+        done = pool.submit(repo.encodings.follow, *views, stop=stop, **options)
+        try:
+            yield
+        finally:
+            stop.set()
+            done.result()
+
+
+def streaming(repo, **options):
+    repo.write(rows((0, "a", 0, 0), (1, "b", 1, 0)), "events/0")
+    defaults = {"source": LABELS, "target": TARGET, "scheme": Expanding(SECOND / 5)}
+    view = repo.apply(**defaults | options, statistics=STATISTICS)
+    repo.materialize(datetime.now(UTC))
+    return view
+
+
+def served(repo, view, counts):
+    """The first response with these counts, which must be training's at its cutoff."""
+
+    def response():
+        found = repo.store.get_online_features(refs(view), KEYS)
+        return found if found.to_dict()["k_n"][:3] == counts else None
+
+    found = until(response)
+    expected = repo.offline(KEYS | {"event_timestamp": found.encoding_cutoffs["risk"]}, view)
+    for feature in view.features:
+        assert_close(found.to_dict()[feature.name], expected[feature.name], feature.name)
+    return found
+
+
+def test_pushes_and_corrections_on_every_store(deployed):
+    view = streaming(repo := deployed())
+    with following(repo), patch.object(stream_writer, "MOST_DELTAS", 1):
+        for n in range(2, 6):
+            repo.store.push("labels", rows((n, "c", n, 1)))
+            served(repo, view, [1, 1, n - 1])
+        repo.store.push("labels", rows((0, "c", 7, 2), (1, "b", None, 2)))
+        first = served(repo, view, [0, 0, 5])
+        until(
+            lambda: served(repo, view, [0, 0, 5]).to_dict()["k_fast"] != first.to_dict()["k_fast"]
+        )
+        status = repo.encodings.status(view)
+        assert (status.is_followed, status.ok) == (True, True)
+        assert repo.encodings.verify(view).ok
+
+
+def test_files_of_a_plain_source_a_cron_job_and_a_new_definition(repo):
+    view = streaming(repo, source=LABELS.batch_source)
+    with following(repo, view):
+        repo.write(rows((2, "c", 1, 1)), "new")
+        (repo.path / "new.parquet").rename(repo.path / "events/1.parquet")
+        before = served(repo, view, [1, 1, 1])
+        repo.materialize(datetime.now(UTC))
+        assert (
+            served(repo, view, [1, 1, 1]).encoding_cutoffs["risk"]
+            >= before.encoding_cutoffs["risk"]
+        )
+        (repo.path / "events/1.parquet").unlink()
+        served(repo, view, [1, 1, 0])
+        assert [
+            c.result for c in repo.encodings.audit(view, samples=1).checks if "online" in c.name
+        ] == ["ok"]
+        options = {"source": LABELS.batch_source, "target": TARGET, "scheme": Expanding(SECOND / 5)}
+        view = repo.apply(**options, statistics=STATISTICS, where="k <> 'a'")
+        served(repo, view, [0, 1, 0])
+
+
+def test_idle_steps_write_one_small_row_and_new_labels_little_more(repo):
+    repo.write(rows(*((n, f"c{n}", 1, 0) for n in range(10, 20_000))), "events/many")
+    view = streaming(repo)
+    with repo.encodings._unpinned(view) as opened:
+        table = type(opened.publisher.table)
+    steps = []
+    with following(repo, published=lambda *step: steps.append(step)):
+        until(lambda: steps)
+        with patch.object(table, "write", autospec=True, side_effect=table.write) as write:
+            repo.store.push("labels", rows(*((-n, "c", 1, 1) for n in range(1, 100))))
+            served(repo, view, [1, 1, 99])
+    written = [pair for call in write.call_args_list for pair in call.args[1].items()]
+    of_stream = [(name, len(row)) for name, row in written if name.startswith(("-", "stream"))]
+    assert len([name for name, _ in of_stream if name != "stream"]) == 1
+    assert max(size for _, size in of_stream) < 500
+
+
+def test_a_rollback_pauses_it_until_the_next_promotion(repo):
+    view = streaming(repo)
+    with following(repo, commit_every=SECOND / 2):
+        repo.store.push("labels", rows((2, "c", 1, 1)))
+        until(lambda: repo.encodings.live(view).rows.used == 3)
+        repo.encodings.promote(view, "v1")
+        repo.store.push("labels", rows((3, "c", 1, 1)))
+        time.sleep(1.5)
+        assert repo.online(KEYS, view)["k_n"][2] == 0
+        assert (repo.encodings.live(view).id, repo.encodings.status(view).is_followed) == (
+            "v1",
+            False,
+        )
+        repo.materialize(datetime.now(UTC))
+        repo.store.push("labels", rows((4, "c", 1, 1)))
+        served(repo, view, [1, 1, 3])
+        version = repo.encodings.rollback(view)
+        time.sleep(1)
+        found = repo.store.get_online_features(refs(view), KEYS)
+        assert (found.encoding_versions, found.encoding_cutoffs) == (
+            {"risk": version.id},
+            {"risk": version.cutoff},
+        )
+
+
+def test_a_version_that_is_held_back_takes_the_stream_offline(repo, caplog):
+    view = streaming(repo, max_drift=1e6)
+    with following(repo, commit_every=SECOND / 2):
+        until(lambda: repo.encodings.status(view).is_followed)
+        repo.store.push("labels", rows((2, "a", 1e12, 1)))
+        until(lambda: "was held back" in caplog.text)
+        time.sleep(0.5)
+        assert repo.online(KEYS, view)["k_n"][0] == 1
+        repo.store.push("labels", rows((2, "a", 1, 2)))
+        served(repo, view, [2, 1, 0])
+
+
+def test_it_mends_a_flushed_store(tmp_path, redis):
+    view = streaming(repo := Repo(tmp_path, project="flushed", **on_redis(redis)))
+    with following(repo):
+        until(lambda: repo.encodings.status(view).is_followed)
+        client = Redis("127.0.0.1", redis)
+        client.delete(*client.scan_iter(b"*flushed"))
+        repo.store.push("labels", rows((2, "c", 1, 1)))
+        until(lambda: repo.encodings.status(view).is_followed)
+        served(repo, view, [1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"statistics": {"q": Median()}}, "'q', which is Median"),
+        ({"statistics": {"w": Count(window=DAY)}}, "'w', which is Count"),
+        ({"statistics": {"o": Code("ordinal")}}, "'o', which is Code"),
+        ({"scheme": Expanding(None)}, "Expanding.every"),
+        ({"scheme": KFold("id")}, "Expanding.every"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused_by_name(repo, options, message):
+    repo.write({"k": ["a"], "y": [1]})
+    with pytest.raises(DefinitionError, match=message):
+        repo.encodings.follow(repo.apply(**options))
+
+
+@pytest.mark.slow
+def test_every_response_of_a_real_server_through_retries_kills_and_a_takeover(tmp_path, redis):
+    repo = Repo(tmp_path, project="streamed", **on_redis(redis))
+    view, stop, responses = streaming(repo, scheme=Expanding(SECOND)), threading.Event(), []
+    sent = {}
+
+    def push(number):
+        random = np.random.default_rng(number)
+        for n in range(10**6):
+            event = 10 + number * 10**6 + (n if n % 4 else int(random.integers(0, n + 1)))
+            label = event, str(random.choice(KEYS["k"][:3])), int(random.integers(0, 2)), n + 1
+            frame = rows(label).astype({"at": str, "event_timestamp": str})
+            for _ in range(1 + (n % 3 == 0)):
+                body = {"push_source_name": "labels", "df": frame.to_dict("list")}
+                requests.post(f"{url}/push", json=body, timeout=60).raise_for_status()
+            sent[event, day(n + 1)] = label
+            if stop.wait(0.4):
+                return
+
+    def read():
+        body = {"features": refs(view), "entities": KEYS}
+        found = requests.post(f"{url}/get-online-features", json=body, timeout=60).json()
+        results = dict(zip(found["metadata"]["feature_names"], found["results"], strict=True))
+        (cutoff,) = {t for f in view.features for t in results[f.name]["event_timestamps"]}
+        responses.append((datetime.fromisoformat(cutoff), results))
+        return results["k_n"]["statuses"][0]
+
+    def is_fresh():
+        return read() == "PRESENT" and datetime.now(UTC) - responses[-1][0] < 2 * SECOND
+
+    def start():
+        port = free_port()
+        command = (
+            BIN / "feast-encodings",
+            "follow",
+            "--commit-every",
+            "4",
+            "--metrics-port",
+            str(port),
+        )
+        process = stack.enter_context(
+            subprocess.Popen(command, cwd=repo.path, stdout=subprocess.PIPE)
+        )
+        stack.callback(process.kill)
+        return process, port
+
+    def watch(seconds):
+        end = time.monotonic() + seconds
+        until(lambda: read() and time.monotonic() > end)
+
+    with ExitStack() as stack:
+        url, pool = (
+            stack.enter_context(feast_serve(repo.path)),
+            stack.enter_context(ThreadPoolExecutor(3)),
+        )
+        stack.callback(stop.set)
+        first, _ = start()
+        assert b"following" in first.stdout.readline()
+        pushers, (standby, _) = [pool.submit(push, n) for n in range(3)], start()
+        watch(6)
+        first.kill()
+        assert b"following" in standby.stdout.readline()
+        until(is_fresh)
+        standby.kill()
+        until(lambda: read() == "OUTSIDE_MAX_AGE")
+        last, port = start()
+        until(is_fresh)
+        stop.set()
+        [each.result() for each in pushers]
+        watch(3)
+        metrics = requests.get(f"http://127.0.0.1:{port}", timeout=60).text
+        assert 0 <= float(metrics.split('follow_lag_seconds{view="risk"}')[1]) < 10
+        bad = {"push_source_name": "labels", "df": {"id": [1]}}
+        assert "have no column" in requests.post(f"{url}/push", json=bad, timeout=60).text
+        last.send_signal(signal.SIGTERM)
+        assert last.wait(60) == 0
+
+    with repo.encodings._unpinned(view) as opened:
+        log = opened.archive.pushed
+    stored = log.rows(1, log.ranges()[-1][1]).to_pandas().drop_duplicates(["id", "at"])
+    assert len(stored) == len(sent) > 50
+    known = [{"id": n, "k": k, "y": n, "at": 0} for n, k in enumerate("ab")]
+    known += [
+        {"id": row.id, "k": row.k, "y": row.y, "at": row[ARRIVED]} for _, row in stored.iterrows()
+    ]
+    encoding = view.encoding.with_(target=TARGET.with_(known_at=None, delay=timedelta(0)))
+    readers, expected = [{"k": k} for k in KEYS["k"]], {}
+    with patch.object(oracle, "UNIT", pd.Timedelta(1, "ns")):
+        for cutoff, results in responses:
+            if cutoff not in expected:
+                expected[cutoff] = oracle.encode(
+                    encoding, known, readers, nanoseconds(cutoff), online=True
+                )
+            for name, values in expected[cutoff].items():
+                assert_close(results[name]["values"], values, f"{name} at {cutoff}")
+    assert len(expected) > 10
+    assert sum(responses[-1][1]["k_n"]["values"]) == 2 + len({event for event, _ in sent})
+    assert "no version" not in ours("-c", repo.path, "gc", "--keep", 1)
