@@ -109,6 +109,24 @@ def run_horizons():
     expanding(events(shape), shape.keys, f"HORIZONS, {shape}", means=[*HORIZONS.values()])
 
 
+def run_own_rows():
+    """From the file to a training set."""
+    shape = Shape(3_000_000, spread="skewed")
+    with repo_of(events(shape)) as repo:
+        view, columns = repo.view(keys=shape.keys, **DAILY), ["event_timestamp", *shape.keys, "y"]
+
+        def contender(name, run):
+            return Contender(name, run, lambda: repo.reset(view), lambda found: found[names(view)])
+
+        own = contender(
+            "ours", lambda: repo.store.get_historical_features(features=view.references).to_df()
+        )
+        framed = contender(
+            "ours, with an entity frame", lambda: repo.retrieve(repo.frame(columns), view)
+        )
+        race(f"a source's own rows, {shape}", own, [framed])
+
+
 def run_revisions():
     """One label in twenty is turned around, up to 60 days later."""
     shape, random = Shape(3_000_000, spread="skewed"), np.random.default_rng(1)

@@ -209,10 +209,6 @@ def test_same_named_features_need_full_names(shop):
     ("call", "message"),
     [
         (
-            lambda s: s.get_historical_features(features=["risk:k_n"], start_date=day(0)),
-            "start_date",
-        ),
-        (
             lambda s: s.get_historical_features(ROWS.assign(k_n=0), ["risk:k_n"]),
             "already has a column 'k_n'",
         ),

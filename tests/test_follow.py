@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+from feast.permissions.action import AuthzedAction
 from hypothesis import given
 from hypothesis import strategies as st
 from redis import Redis
@@ -58,7 +59,10 @@ def test_every_formula_at_every_step_equals_the_oracle(target, others, data):
         n: s for n, s in kept if s.is_mergeable and not s.horizon.window
     } or {"n": Count()}
     definition["scheme"], readers = Expanding(5 * oracle.UNIT), source[:4] + others
-    with applied(source, definition) as (repo, view), repo.encodings._unpinned(view) as opened:
+    with (
+        applied(source, definition) as (repo, view),
+        repo.encodings._unpinned(view, AuthzedAction.DESCRIBE) as opened,
+    ):
         repo.materialize(instant(-100))
         intake, writer, known = opened.recipe.intake, None, []
         rolling = Rolling(view.encoding, intake.kinds, intake.database)
@@ -160,7 +164,7 @@ def test_files_of_a_plain_source_a_cron_job_and_a_new_definition(repo):
 def test_idle_steps_write_one_small_row_and_new_labels_little_more(repo):
     repo.write(rows(*((n, f"c{n}", 1, 0) for n in range(10, 20_000))), "events/many")
     view = streaming(repo)
-    with repo.encodings._unpinned(view) as opened:
+    with repo.encodings._unpinned(view, AuthzedAction.DESCRIBE) as opened:
         table = type(opened.publisher.table)
     steps = []
     with following(repo, published=lambda *step: steps.append(step)):
@@ -315,7 +319,7 @@ def test_every_response_of_a_real_server_through_retries_kills_and_a_takeover(tm
         last.send_signal(signal.SIGTERM)
         assert last.wait(60) == 0
 
-    with repo.encodings._unpinned(view) as opened:
+    with repo.encodings._unpinned(view, AuthzedAction.DESCRIBE) as opened:
         log = opened.archive.pushed
     stored = log.rows(1, log.ranges()[-1][1]).to_pandas().drop_duplicates(["id", "at"])
     assert len(stored) == len(sent) > 50

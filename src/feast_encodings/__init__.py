@@ -53,7 +53,7 @@ __all__ = [  # noqa: F405
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     """Load names on first use, because importing Feast takes seconds."""
     if name in __all__:
         for package in ("definitions", "plugin"):
@@ -66,3 +66,11 @@ def __getattr__(name: str) -> Any:
         if name in built_in():
             return built_in()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _load

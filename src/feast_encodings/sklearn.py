@@ -58,7 +58,7 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         *,
         statistics: Mapping[str, Statistic] | None = None,
         scheme: Scheme | None = None,
-        target: Target | None = None,
+        target: Target | str | None = None,
         timestamp_field: str | None = None,
     ) -> None:
         self.keys, self.statistics, self.scheme = keys, statistics, scheme
@@ -104,13 +104,17 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     @property
+    def _target(self) -> Target | None:
+        return Target(self.target) if isinstance(self.target, str) else self.target
+
+    @property
     def _event_time(self) -> str:
         return self.timestamp_field or (
             "event_timestamp" if isinstance(self.scheme, Expanding) else _NO_TIME
         )
 
     def _encoding(self, columns: Sequence[str], *, weighted: bool = False) -> Encoding:
-        scheme, target = self.scheme or KFold(_POSITION), self.target or Target(_LABEL)
+        scheme, target = self.scheme or KFold(_POSITION), self._target or Target(_LABEL)
         taken = {*scheme.columns, *target.columns, target.event_id, self._event_time} - {
             getattr(scheme, "group", None)
         }
@@ -147,7 +151,7 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _source(self, frame: "_Frame", encoding: Encoding, y: Any, sample_weight: Any) -> pa.Table:
         """The columns that the definition reads, and no others."""
-        target, weight = encoding.target, self.target and self.target.weight
+        target, weight = encoding.target, self._target and self._target.weight
         used = {*encoding.columns, self._event_time, weight} - {target.column}
         names = [name for name in frame.names if name in used]
 

@@ -50,6 +50,9 @@ class Overstatement(Part):
 
 
 class Audit(Part):
+    rows_field = "checks"
+    main_fields = ("ok", "findings")
+
     checks: list[Check]
     overstatements: list[Overstatement]
 
@@ -94,6 +97,7 @@ def _flips(study: Study, samples: int) -> Check:
     rows = study.sample(samples)
     before, changed, moved = study.encoded(study.rows(rows)), 0, set()
     for trial, row in enumerate(rows):
+        study.progress("Flipping labels", trial, len(rows))
         hidden = _must_be_hidden(study, int(row))
         changed += int(hidden.sum())
         other = table.set_column(

@@ -79,7 +79,7 @@ class Candidates:
         parts = list({part.columns: part for part in [*parts, *self._input_keys]}.values())
         # Pairs of the first few come before any pair with a later one.
         pairs = sorted(combinations(range(len(parts)), 2), key=lambda pair: pair[::-1])
-        keys = [*self._input_keys, *(Key((parts[a], parts[b])) for a, b in pairs)]  # type: ignore[arg-type]
+        keys = [*self._input_keys, *(Key((parts[a], parts[b])) for a, b in pairs)]
         taken = {key.prefix for key in best.keys}
         has = {frozenset(key.columns) for key in best.keys}
         new = {

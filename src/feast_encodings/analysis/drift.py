@@ -52,6 +52,8 @@ class KeyDrift(Part):
 
 
 class Drift(Part):
+    rows_field = "keys"
+
     before: str
     after: str
     rows: tuple[int, int]

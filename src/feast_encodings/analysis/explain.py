@@ -42,6 +42,8 @@ class Reasons(Part):
 
 
 class Explanation(Part):
+    rows_field = "features"
+
     #: None if the current source answered.
     version: str | None
     cutoff: datetime

@@ -75,7 +75,9 @@ def search(
     size = len(keys) * len(study.encoding.target.classes or [0]) * len(smoothings) * len(rows)
     points: dict[str, list[Point]] = {key.prefix: [] for key in keys}
     losses: dict[tuple[str, str], float] = {}
-    for horizon in horizons if isinstance(scheme, Expanding) else [ALL_HISTORY]:
+    horizons = horizons if isinstance(scheme, Expanding) else [ALL_HISTORY]
+    for number, horizon in enumerate(horizons):
+        study.progress("Searching horizons", number, len(horizons))
         # Every smoothing of a horizon is finished from the same state.
         decay = {"half_life": horizon.half_life, "memory": horizon.memory}
         grid = {str(m): Mean(m, **decay) for m in smoothings}  # type: ignore[arg-type]

@@ -20,6 +20,7 @@ from feast_encodings.keys.binning import kind_by, values_by
 from feast_encodings.keys.matching import stored_form, stored_key
 from feast_encodings.labels.labels import EVENT, LABEL, WEIGHT, Labels
 from feast_encodings.labels.revisions import resolved
+from feast_encodings.lifecycle.progress import Progress, silent
 from feast_encodings.lifecycle.views import LiveView
 from feast_encodings.plan.encoder import Encoder
 from feast_encodings.plan.final import Final
@@ -31,6 +32,7 @@ class Study:
     encoding: Encoding
     labels: Labels
     database: Database
+    progress: Progress = silent
 
     @classmethod
     def of(cls, view: LiveView, inputs: Sequence[str] = ()) -> "Study":
@@ -48,7 +50,7 @@ class Study:
             labels = labels.before(LAST_INSTANT)
         if not len(labels):
             raise RequestError("the source has no label yet. Add some, or loosen where=.")
-        return cls(encoding, labels, view.settings.database())
+        return cls(encoding, labels, view.settings.database(), view.publisher.progress)
 
     def under(self, encoding: Encoding) -> "Study":
         """Its keys may be of any columns that were kept."""
@@ -58,7 +60,7 @@ class Study:
             kind = kind_by(bins, name, column.type)
             store = stored_key if name in encoding.key_columns else stored_form
             labels = labels.with_key(name, kind, store(values_by(bins, name, column, kind), kind))
-        return Study(encoding, labels, self.database)
+        return replace(self, encoding=encoding, labels=labels)
 
     def with_(
         self,

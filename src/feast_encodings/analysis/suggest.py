@@ -16,7 +16,7 @@ from feast_encodings.definitions import Expanding, KFold
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.errors import RequestError
 from feast_encodings.labels.intake import check_row_ids
-from feast_encodings.lifecycle.progress import Progress
+from feast_encodings.lifecycle.progress import Progress, silent
 from feast_encodings.versions.record import Part
 
 #: Definitions whose merits are closer than this are near equals, and the simpler one wins.
@@ -40,6 +40,8 @@ class Refresh(Part):
 
 class Evidence(Part):
     """Scores are means over the test periods. They chose the definition, so they flatter it."""
+
+    rows_field = "trials"
 
     metric: str
     #: Of the inputs alone, of the view as it was given, and of the suggestion.
@@ -104,6 +106,7 @@ def suggest(
 ) -> tuple[Encoding, Evidence]:
     """The study must have kept `inputs` and `row_id`. The time counts from `started`."""
     study.check_target()
+    study = replace(study, progress=silent)  # the time allowed is the one measure of progress
     given, notes = study.encoding, []
     if leaking := set(inputs) & {given.target.column, given.target.known_at}:
         raise RequestError(f"'{leaking.pop()}' is not known before the label. Drop it from inputs.")

@@ -19,6 +19,8 @@ class KeyTuning(Part):
 
 
 class Tuning(Part):
+    rows_field = "keys"
+
     #: How the squared error was held out.
     method: str
     keys: list[KeyTuning]

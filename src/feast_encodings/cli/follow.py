@@ -50,8 +50,7 @@ def follow(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     with repo.encodings() as encodings:
-        store = encodings.store
-    # Without the progress bar, which is for commands that end.
-    type(encodings)(store).follow(
+        follow_views = encodings.follow  # it runs after the progress bar is gone
+    follow_views(
         *views, commit_every=timedelta(seconds=commit_every), stop=stop, published=published
     )

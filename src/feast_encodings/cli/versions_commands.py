@@ -73,6 +73,22 @@ def rollback(repo: Repo, view: str, as_json: bool) -> None:
     _report(view, version, "is live again", as_json)
 
 
+@click.command()
+@click.argument("view")
+@click.argument("version")
+@click.option("--from", "path", required=True, help="The other deployment's `path`.")
+@click.option("--project", help="Its project, if that differs.")
+@json_option
+@click.pass_obj
+def copy(
+    repo: Repo, view: str, version: str, path: str, project: str | None, as_json: bool
+) -> None:
+    """Take VERSION of VIEW from another deployment, without building it again."""
+    with repo.encodings() as encodings:
+        copied = encodings.copy(view, version, path, project=project)
+    _report(view, copied, "was copied", as_json)
+
+
 @click.command("take-over")
 @click.argument("view")
 @json_option
@@ -136,4 +152,4 @@ def _report(view: str, version: "Version | None", state: str, as_json: bool) -> 
         click.echo(f"{view}: {version.id} {state}, with labels before {version.cutoff}.")
 
 
-COMMANDS = [build, promote, rollback, take_over, live, versions]
+COMMANDS = [build, promote, rollback, copy, take_over, live, versions]

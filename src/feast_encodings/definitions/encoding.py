@@ -101,8 +101,8 @@ class Encoding(Model):
 
     @field_validator("target", mode="before")
     @classmethod
-    def _none_is_no_column(cls, target: object) -> object:
-        return Target(None) if target is None else target
+    def _a_column_is_a_target(cls, target: object) -> object:
+        return Target(target) if target is None or isinstance(target, str) else target
 
     @field_validator("keys", mode="before")
     @classmethod

@@ -1,15 +1,15 @@
 """The columns whose values are the categories."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from feast_encodings.definitions import limits
 from feast_encodings.definitions.model import Model, Name
-from feast_encodings.definitions.statistics.base import AnyStatistic
+from feast_encodings.definitions.statistics.base import AnyStatistic, Statistic
 
 Columns = tuple[str, ...]
 
@@ -28,15 +28,18 @@ class Bins:
 
 
 def _as_key(key: Any) -> Any:
-    return Key(key) if isinstance(key, str | tuple | list) else key  # type: ignore[arg-type]
+    return Key(key) if isinstance(key, str | tuple | list) else key
 
 
 class Key(Model):
     """One column, or a cross of several.
 
-    `name` starts the names of its features. The encoding of `parent`, another key, stands in for
-    the prior. `statistics` replaces the view's for this key. With `bins`, a number's category is
-    the bin that it falls in; in a cross, give the edges by column.
+    Args:
+        columns: A name, or a tuple of them.
+        name: What the names of its features start with.
+        parent: Another key, whose encoding stands in for the prior.
+        statistics: In place of the view's, for this key.
+        bins: Edges, so that a number's category is its bin. In a cross, a list for each column.
 
     >>> Key(("origin", "dest")).prefix, Key(("origin", "dest"), name="route").prefix
     ('origin_dest', 'route')
@@ -51,6 +54,18 @@ class Key(Model):
     parent: Annotated["Key | None", BeforeValidator(_as_key)] = None
     statistics: dict[Name, AnyStatistic] | None = Field(default=None, min_length=1)
     bins: dict[Name, tuple[float, ...]] | None = Field(default=None, min_length=1)
+
+    if TYPE_CHECKING:  # what callers may pass, which is more than the fields hold
+
+        def __init__(
+            self,
+            columns: "str | Sequence[str | Key]",
+            *,
+            name: str | None = None,
+            parent: "str | Sequence[str] | Key | None" = None,
+            statistics: Mapping[str, Statistic] | None = None,
+            bins: Sequence[float] | Mapping[str, Sequence[float]] | None = None,
+        ) -> None: ...
 
     @property
     def prefix(self) -> str:

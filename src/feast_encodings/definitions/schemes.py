@@ -1,24 +1,27 @@
 """A scheme says which labels a row may see."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, SerializationInfo, model_validator
 
 from feast_encodings.definitions import limits
 from feast_encodings.definitions.clock import nanoseconds
-from feast_encodings.definitions.model import Duration, Model, Name, Period
+from feast_encodings.definitions.model import Duration, Model, Name, Period, Span
 
 
 class Expanding(Model):
-    """A row at time t sees the labels from strictly before its cutoff.
+    """A row sees the labels from strictly before its cutoff, which is a little before its time.
 
-    The cutoff is t - `lag`, rounded down to a multiple of `every` since the Unix epoch.
-    `latency` is how long a materialize takes to make a cutoff live. Training rows go back by that
-    too, and versions do not.
+    Args:
+        every: How often you materialize, as in "1h". A cutoff is rounded down to a multiple of
+            it since the Unix epoch, or not at all with None.
+        lag: How long labels take to reach the source. It moves all cutoffs back.
+        latency: How long a materialize takes to make a cutoff live. It moves back those of
+            training rows alone.
 
-    >>> Expanding(every=timedelta(hours=1)).step
-    3600000000000
+    >>> Expanding("1h", latency="5m")
+    Expanding(every=timedelta(hours=1), latency=timedelta(minutes=5))
     """
 
     type: Literal["Expanding"] = Field(default="Expanding", repr=False)
@@ -29,6 +32,10 @@ class Expanding(Model):
     )
     lag: Duration = Field(default=timedelta(0), kw_only=False)
     latency: Duration = timedelta(0)
+
+    if TYPE_CHECKING:  # what callers may pass, which is more than the fields hold
+
+        def __init__(self, every: Span | None, lag: Span = ..., *, latency: Span = ...) -> None: ...
 
     @property
     def step(self) -> int:
@@ -62,9 +69,15 @@ class _Fitted(Model):
 
 
 class KFold(_Fitted):
-    """A training row sees the other folds.
+    """A training row sees the other folds. Its own is a stable hash of its id.
 
-    The fold is a stable hash of `row_id` or of `group`, or the value of `fold_column`.
+    Args:
+        row_id: The column by which a training row is known. Any other row sees every label.
+        seed: For all that is random.
+        noise: The standard deviation of a Gaussian that is added to training rows' statistics.
+        folds: How many there are.
+        group: A column to hash in place of the id, so that related rows share a fold.
+        fold_column: A column that names each row's fold.
 
     >>> KFold("order_id", group="customer").columns
     {'customer': 'group', 'order_id': 'row_id'}
@@ -85,7 +98,16 @@ class KFold(_Fitted):
 
 
 class LeaveOneOut(_Fitted):
-    """A training row sees every other row. Trees can read its label back from that: use KFold."""
+    """A training row sees every other row. Trees can read its label back from that: use KFold.
+
+    Args:
+        row_id: The column by which a training row is known. Any other row sees every label.
+        seed: For all that is random.
+        noise: The standard deviation of a Gaussian that is added to training rows' statistics.
+
+    >>> LeaveOneOut("order_id", noise=0.05)
+    LeaveOneOut(row_id='order_id', noise=0.05)
+    """
 
     type: Literal["LeaveOneOut"] = Field(default="LeaveOneOut", repr=False)
 
@@ -93,8 +115,15 @@ class LeaveOneOut(_Fitted):
 class Ordered(_Fitted):
     """A training row sees the rows before it, as in CatBoost.
 
-    The order is that of `order_by`, where tied rows do not see each other. Without it, values are
-    averaged over `permutations` seeded orders.
+    Args:
+        row_id: The column by which a training row is known. Any other row sees every label.
+        seed: For all that is random.
+        noise: The standard deviation of a Gaussian that is added to training rows' statistics.
+        permutations: How many seeded orders the values are averaged over.
+        order_by: A column that gives the one order. Tied rows do not see each other.
+
+    >>> Ordered("order_id", permutations=4)
+    Ordered(row_id='order_id', permutations=4)
     """
 
     positional = ("row_id", "seed", "permutations", "order_by")

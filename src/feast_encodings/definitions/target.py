@@ -1,30 +1,31 @@
 """The label, and when it becomes known."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, model_validator
 
 from feast_encodings.definitions import limits
-from feast_encodings.definitions.model import Duration, Model, Name, Scalar
+from feast_encodings.definitions.model import Duration, Model, Name, Scalar, Span
 
 
 class Target(Model):
-    """The column to encode against.
+    """The column to encode against, and when each of its labels became known.
 
-    A label's time is the latest of its event time, `known_at` (a column) and event time + `delay`.
-    Numbers and booleans are used as they are. `positive` turns a column into 0 and 1, and
-    `classes` into one such column for each class.
+    A label's time is the latest of its event time, `known_at`, and event time + `delay`.
 
-    `weight` names a column that says how many times a row counts. `trials` names the column that
-    the label is a count out of: impressions for clicks, years for claims.
-
-    With `matures_after`, a row counts from event time + `matures_after`, as 0 unless its label was
-    known by then. Use it where only positives are ever reported.
-
-    Rows with one `event_id` are revisions of one event, of which only the latest visible one
-    counts. A revision with a null label withdraws the event.
-
-    With None for a column there is no label, and every row counts from its event time.
+    Args:
+        column: Numbers and booleans are used as they are. With None, rows are only counted.
+        known_at: The column with the time at which the label became known.
+        delay: How long after its event that is, as in "30d".
+        positive: The value that counts as 1, while all others are 0.
+        classes: The values that each get features of their own, as one against the rest.
+        weight: The column that says how many times a row counts.
+        trials: The column that the label is a count out of, such as impressions for clicks.
+        matures_after: A row counts from this long after its event, as 0 unless its label was
+            known by then. Use it where only positives are ever reported.
+        event_id: Rows with one id are revisions of one event, of which only the latest visible
+            one counts. A revision with a null label withdraws the event.
 
     >>> Target("outcome", positive="fraud", known_at="decided_at").columns
     {'outcome': 'the target', 'decided_at': 'known_at'}
@@ -41,6 +42,22 @@ class Target(Model):
     trials: Name | None = None
     matures_after: Duration | None = None
     event_id: Name | None = None
+
+    if TYPE_CHECKING:  # what callers may pass, which is more than the fields hold
+
+        def __init__(
+            self,
+            column: str | None,
+            *,
+            known_at: str | None = None,
+            delay: Span | None = None,
+            positive: Scalar | None = None,
+            classes: Sequence[Scalar] | None = None,
+            weight: str | None = None,
+            trials: str | None = None,
+            matures_after: Span | None = None,
+            event_id: str | None = None,
+        ) -> None: ...
 
     @property
     def columns(self) -> dict[str, str]:

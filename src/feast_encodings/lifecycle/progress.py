@@ -1,7 +1,9 @@
 """How long work reports on itself."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
 from tqdm import tqdm
 
@@ -14,15 +16,15 @@ def silent(step: str, done: int, total: int | None) -> None:
 
 
 @contextmanager
-def shown(progress: Progress) -> Iterator[Progress]:
-    """For work that always takes long: the caller's progress, or else a bar of its own."""
-    if progress is not silent:
-        yield progress
-        return
-    with tqdm(leave=False, bar_format="{desc} {bar} {elapsed}") as bar:
+def bar(after: float = 2) -> Iterator[Progress]:
+    """One that appears once the work has taken `after` seconds."""
+    start = time.monotonic()
+    with ExitStack() as stack:
+        shown = cache(lambda: stack.enter_context(tqdm(leave=False, bar_format="{desc} {bar}")))
 
         def update(step: str, done: int, total: int | None) -> None:
-            bar.n, bar.total = min(done, total or done), total
-            bar.set_description_str(step)
+            if time.monotonic() - start >= after:
+                shown().n, shown().total = min(done, total or done), total
+                shown().set_description_str(step)
 
         yield update

@@ -66,6 +66,13 @@ class CsvSource(_OwnSource):
 
     A FileSource reads them too, if they need no option.
 
+    Args:
+        path: A file, a folder or a glob, from the repo, or a URL.
+        timestamp_field: The column with each row's event time.
+        options: Such as {"decimal_separator": ","}.
+        s3_endpoint_override: For a store that is not Amazon's.
+        name: By default the path. It and all other arguments are as for Feast's sources.
+
     >>> CsvSource(path="loans.csv", timestamp_field="at", options={"dateformat": "%d/%m/%Y"}).name
     'loans.csv'
     """
@@ -97,6 +104,15 @@ class DuckDBSource(_OwnSource):
     """A table, or a query, in a DuckDB database that is opened read-only.
 
     With no `database`, a query can still join files. Relative paths start at the repo.
+
+    Args:
+        timestamp_field: The column with each row's event time.
+        database: The database's file.
+        table, query: One of the two.
+        name: By default the table's. It and all other arguments are as for Feast's sources.
+
+    >>> DuckDBSource(database="shop.duckdb", table="orders", timestamp_field="at").name
+    'orders'
     """
 
     def __init__(

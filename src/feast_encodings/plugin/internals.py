@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import wraps
 from typing import Any, NamedTuple, TypeAlias
 
 import click
@@ -10,6 +11,7 @@ from feast import FeatureService, FeatureView, OnDemandFeatureView, RepoConfig, 
 from feast.infra.offline_stores.offline_store import RetrievalJob
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.registry.base_registry import BaseRegistry
+from feast.monitoring.monitoring_service import MonitoringService
 from feast.online_response import OnlineResponse
 from feast.protos.feast.serving.ServingService_pb2 import GetOnlineFeaturesResponse
 
@@ -83,6 +85,18 @@ class StockRead:
             )
 
 
+def before_stock_reads(check: Callable[[list[FeatureView]], None]) -> None:
+    """From now on, every online store shows `check` the views that it is about to read."""
+    stock: Callable[..., None] = OnlineStore._check_versioned_read_support
+
+    @wraps(stock)
+    def checked(store: OnlineStore, grouped_refs: list[ViewFeatures]) -> None:
+        check([view for view, _ in grouped_refs])
+        stock(store, grouped_refs)
+
+    OnlineStore._check_versioned_read_support = checked  # type: ignore[method-assign]
+
+
 class TypedResponse(OnlineResponse):
     """An `OnlineResponse` whose subclass decides when to build `proto`."""
 
@@ -140,3 +154,18 @@ def rewrite(job: RetrievalJob, edit: Callable[[str], str]) -> bool:
 def metrics_are_on() -> bool:
     metrics = sys.modules.get("feast.metrics")  # only a server imports it
     return bool(metrics and metrics._config.online_features)
+
+
+def choose_monitored(choose: Callable[[list[FeatureView], bool], list[FeatureView]]) -> None:
+    """From now on, `choose` picks among the views to monitor. It is told if one was named."""
+    stock: Callable[..., list[FeatureView]] = MonitoringService._resolve_feature_views
+
+    @wraps(stock)
+    def chosen(
+        service: Any, project: str, feature_view_name: str | None, *args: Any, **options: Any
+    ) -> list[FeatureView]:
+        return choose(
+            stock(service, project, feature_view_name, *args, **options), bool(feature_view_name)
+        )
+
+    MonitoringService._resolve_feature_views = chosen  # type: ignore[method-assign,assignment]

@@ -1,5 +1,6 @@
 """The provider: it answers for encoding views, and hands everything else on untouched."""
 
+import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -20,6 +21,7 @@ from feast_encodings.definitions.clock import as_utc
 from feast_encodings.errors import RequestError, about
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.historical.entity_frame import EntityStream, as_entities
+from feast_encodings.plugin.historical.own_rows import OwnRows
 from feast_encodings.plugin.historical.retrieval import EncodingJob
 from feast_encodings.plugin.internals import Features
 from feast_encodings.plugin.online.feature_logs import LoggedService
@@ -88,7 +90,7 @@ class EncodingProvider(PassthroughProvider):
         **kwargs: Any,
     ) -> RetrievalJob:
         stock = super().get_historical_features
-        if not any(map(declaration_of, feature_views)):
+        if config.offline_store.type == "remote" or not any(map(declaration_of, feature_views)):
             return stock(
                 config,
                 feature_views,
@@ -99,8 +101,14 @@ class EncodingProvider(PassthroughProvider):
                 full_feature_names,
                 **kwargs,
             )
+        span = kwargs.pop("start_date", None), kwargs.pop("end_date", None)
         if others := kwargs.keys() - {"filter_by_created_timestamp"}:
-            raise RequestError(f"encodings cannot honour {', '.join(others)}. Pass an entity_df.")
+            raise RequestError(f"encodings cannot honour {', '.join(others)}. Leave it out.")
+        own = None
+        if entity_df is None:
+            found = filter(None, map(declaration_of, feature_views))
+            own = OwnRows([self.workspace.open(each, project) for each in found], *span)
+            entity_df = EntityStream(own.tables)
 
         def retrieve(view: FeatureView, refs: list[str], rows: pd.DataFrame) -> RetrievalJob:
             return stock(config, [view], refs, rows, registry, project, True, **kwargs)
@@ -125,6 +133,7 @@ class EncodingProvider(PassthroughProvider):
             retrieve,
             lambda path, keys, tags: self._persisted.update({path: (keys, tags)}),
             bool(kwargs.get("filter_by_created_timestamp")),
+            own,
         )
 
     def retrieve_saved_dataset(self, config: RepoConfig, dataset: SavedDataset) -> RetrievalJob:
@@ -184,7 +193,11 @@ class EncodingProvider(PassthroughProvider):
             include_feature_view_version_metadata,
         )
         request = self._online_request(*call)
-        return request.run() if request else super().get_online_features(config, *call)
+        if not request:
+            return super().get_online_features(config, *call)
+        if config.online_store.type == "remote":
+            return request.of_server(super().get_online_features(config, *call[:-1], True))
+        return request.run()
 
     async def get_online_features_async(
         self,
@@ -205,9 +218,11 @@ class EncodingProvider(PassthroughProvider):
             include_feature_view_version_metadata,
         )
         request = self._online_request(*call)
-        return await (
-            request.run_async() if request else super().get_online_features_async(config, *call)
-        )
+        if not request:
+            return await super().get_online_features_async(config, *call)
+        if config.online_store.type == "remote":
+            return await asyncio.to_thread(self.get_online_features, config, *call)
+        return await request.run_async()
 
     def ingest_df(self, feature_view: BaseFeatureView, *args: Any, **kwargs: Any) -> None:
         _refuse_writes(feature_view)
@@ -232,9 +247,7 @@ class EncodingProvider(PassthroughProvider):
         full_names: bool,
         with_versions: bool,
     ) -> OnlineRequest | None:
-        """None if the request has no encodings, or if a remote feature server will answer it."""
-        if self.repo_config.online_store.type == "remote":
-            return None
+        """None if the request has no encodings."""
         resolution = internals.resolve(registry, project, features, full_names)
         if not any(declaration_of(view) for view, _ in resolution.views):
             return None

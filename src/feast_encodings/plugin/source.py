@@ -5,18 +5,19 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 import pandas as pd
-from feast import FeatureStore, RepoConfig, ValueType
+from feast import FeatureStore, FeatureView, RepoConfig, ValueType
 from feast.base_feature_view import BaseFeatureView
 from feast.data_source import DataSource
 from feast.errors import FeatureViewNotFoundException
 from feast.feature_view import DUMMY_ENTITY_ID
-from feast.infra.provider import Provider, get_provider
+from feast.infra.provider import get_provider
 from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
-from feast_encodings.errors import DefinitionError, about
+from feast_encodings.errors import DefinitionError, RequestError, about
 from feast_encodings.lifecycle.pushing import checked
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin import internals
+from feast_encodings.plugin.registration.bypasses import close_bypasses
 from feast_encodings.plugin.registration.declaration import Declaration, Pin
 from feast_encodings.plugin.registration.pushes import route_pushes
 from feast_encodings.plugin.registration.stateless import keep_stateless
@@ -33,7 +34,17 @@ class EncodingSource(DataSource):
 
     @classmethod
     def of(cls, declaration: Declaration, tags: dict[str, str] | None = None) -> "EncodingSource":
-        return cls(name=f"{declaration.view}__encoding", document=declaration.to_bytes(), tags=tags)
+        origin = declaration.pin.view if declaration.pin else (declaration.source or {}).get("name")
+        name = f"{declaration.view}__from__{origin}"
+        return cls(name=name, document=declaration.to_bytes(), tags=tags)
+
+    @property
+    def description(self) -> str:
+        return self.declaration.description
+
+    @description.setter
+    def description(self, text: str) -> None:
+        """Feast sets it, and it follows from the document."""
 
     @cached_property
     def declaration(self) -> Declaration:
@@ -103,6 +114,7 @@ class EncodingSource(DataSource):
             type=DataSourceProto.CUSTOM_SOURCE,
             data_source_class_type=f"{__name__}.EncodingSource",
             timestamp_field=self.timestamp_field,
+            description=self.description,
             custom_options=DataSourceProto.CustomSourceOptions(configuration=self.document),
         )
 
@@ -118,7 +130,7 @@ def declaration_of(view: BaseFeatureView) -> Declaration | None:
     return source.declaration if type(source) is EncodingSource else None
 
 
-def workspace_of(provider: Provider, view: str) -> Workspace:
+def workspace_of(provider: object, view: str) -> Workspace:
     workspace = getattr(provider, "workspace", None)
     if not isinstance(workspace, Workspace):
         raise DefinitionError(
@@ -147,4 +159,20 @@ def _take_push(store: FeatureStore, name: str, rows: pd.DataFrame, allow_cache: 
     return True
 
 
+def _check_provider(provider: object, views: Iterable[BaseFeatureView]) -> None:
+    for view in filter(declaration_of, views):
+        workspace_of(provider, view.name)
+
+
+def _monitored(views: list[FeatureView], is_named: bool) -> list[FeatureView]:
+    if is_named and (found := next(filter(declaration_of, views), None)):
+        raise RequestError(
+            f"'{found.name}' is an encoding view, whose source has labels and no features for "
+            "Feast to monitor. Use `feast-encodings drift`, or monitor its feature service's log."
+        )
+    return [view for view in views if not declaration_of(view)]
+
+
+internals.choose_monitored(_monitored)
 route_pushes(_take_push)
+close_bypasses(_check_provider)

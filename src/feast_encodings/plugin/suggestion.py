@@ -1,5 +1,6 @@
 """What `suggest` found, as a view and as the code for it."""
 
+import html
 import inspect
 import re
 from collections.abc import Iterator
@@ -7,23 +8,25 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
 from feast import FeatureView
 from feast.data_source import DataSource
 
 import feast_encodings
+from feast_encodings.common.display import Tabular
 from feast_encodings.definitions import Key
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.model import written
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.plugin.registration.declaration import Declaration, dump_source, load_source
-from feast_encodings.plugin.registration.view import EncodingView
+from feast_encodings.plugin.registration.view import EncodingView, own_description
 
 if TYPE_CHECKING:
     from feast_encodings.analysis.suggest import Evidence
 
 
 @dataclass(frozen=True, repr=False)
-class Suggestion:
+class Suggestion(Tabular):
     """`view` is not applied yet. It has the name and the source of the one that was given."""
 
     view: EncodingView
@@ -41,7 +44,7 @@ class Suggestion:
             "created": None if late == "refuse" else late,
             "max_drift": declaration.max_drift,
             "ttl": declaration.ttl if isinstance(encoding.scheme, Expanding) else None,
-            "description": given.description or None,
+            "description": own_description(given) or None,
             "tags": dict(given.tags) or None,
             "owner": given.owner or None,
         }
@@ -52,6 +55,12 @@ class Suggestion:
         }
         view = EncodingView(name=given.name, source=source, **options)
         return cls(view, _code(given.name, source, options), evidence)
+
+    def to_df(self) -> pd.DataFrame:
+        return self.evidence.to_df()
+
+    def _repr_html_(self) -> str:
+        return f"{super()._repr_html_()}<pre>{html.escape(repr(self))}</pre>"
 
     def __repr__(self) -> str:
         found = self.evidence

@@ -16,7 +16,7 @@ from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
 from feast_encodings.analysis.drift import hold_back
 from feast_encodings.definitions.encoding import Encoding
-from feast_encodings.errors import DefinitionError
+from feast_encodings.errors import DefinitionError, RequestError
 from feast_encodings.execute.executor import Executor
 from feast_encodings.execute.local import Local
 from feast_encodings.labels.intake import Intake
@@ -61,6 +61,16 @@ class Workspace:
     @cached_property
     def stores(self) -> OnlineStores:
         return OnlineStores(self.config)
+
+    def check_is_local(self, *, reads_labels: bool) -> None:
+        """A client of Feast's servers has neither the labels nor the ledger."""
+        stores = [self.config.online_store, *[self.config.offline_store] * reads_labels]
+        if any(getattr(store, "type", None) == "remote" for store in stores):
+            raise RequestError(
+                "this is a client of Feast's servers, and versions are kept on their side. Run "
+                "this where their feature_store.yaml is. Here, a response's `encoding_versions` "
+                "says which version is live."
+            )
 
     def open(
         self,

@@ -162,6 +162,13 @@ class Archive:
                 self._opened[version.id] = version
                 return version
 
+    def adopt(self, version: Version) -> Version:
+        """Keep another archive's version under its own id. Gives whichever has that id now."""
+        if newest := self.newest():
+            self._fingerprints.replace(newest.inputs, newest.id.encode())
+        self._manifests.create(number_of(version.id), version.to_bytes())
+        return self.get(version.id)
+
     def remove(self, versions: Sequence[Version]) -> None:
         if newest := self.newest():
             self._manifests.mark(number_of(newest.id))

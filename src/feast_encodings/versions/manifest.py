@@ -76,6 +76,8 @@ class RowCounts(Part):
 class Version(Record):
     """The manifest of an immutable version: the values at `cutoff`, and the labels behind them."""
 
+    main_fields = ("view", "id", "cutoff", "rows", "created_at")
+
     view: str
     id: str
     cutoff: datetime

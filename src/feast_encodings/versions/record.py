@@ -10,6 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
+from feast_encodings.common.display import Shown
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.errors import VersionError
 
@@ -22,7 +23,7 @@ class NewerFormat(VersionError):
     """The document is whole, but only a later release can read it."""
 
 
-class Part(BaseModel):
+class Part(Shown):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 

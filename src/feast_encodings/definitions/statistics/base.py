@@ -5,13 +5,13 @@ import pkgutil
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, TypedDict
 
 from pydantic import BeforeValidator, Field, PlainSerializer, SerializationInfo, model_validator
 
 from feast_encodings.definitions import statistics
 from feast_encodings.definitions.evidence import ALL_HISTORY, Evidence, Horizon
-from feast_encodings.definitions.model import Model, Period
+from feast_encodings.definitions.model import Model, Period, Span
 from feast_encodings.definitions.target import Target
 
 
@@ -57,6 +57,14 @@ class Statistic(Model):
     @abstractmethod
     def formula(self, seen: Evidence) -> Blend | str:
         """The value as SQL, for seen and unseen categories alike."""
+
+
+class HorizonOptions(TypedDict, total=False):
+    """For type checkers: the options of a horizon, as callers may pass them."""
+
+    half_life: Span | None
+    window: Span | None
+    memory: float | None
 
 
 class Decayable(Statistic):

@@ -1,4 +1,5 @@
-from typing import Any, Literal, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from feast_encodings.definitions.statistics.base import Statistic
 from feast_encodings.definitions.target import Target
 
 Category = Scalar | None | tuple[Scalar | None, ...]
+Spelling = Literal["ordinal", "one_hot", "sum", "binary", "gray", "hash"]
 
 # For each kind: the option that it needs, and the one that it may have.
 _OPTIONS = {
@@ -23,10 +25,13 @@ _OPTIONS = {
 
 
 class Code(Statistic):
-    """A label-free code of the category.
+    """A label-free code of the category. Categories are numbered from 1.
 
-    Categories are numbered from 1: in the order of `categories` (or `order`) if given, and else by
-    first appearance, for good. `kind` says how the number is spelled.
+    Args:
+        kind: How the number is spelled: "ordinal", "one_hot", "sum", "binary", "gray" or "hash".
+        categories: Their order, also as `order`. By default, that of first appearance.
+        bits: How many features "binary" and "gray" have.
+        buckets: How many values "hash" has.
 
     >>> Code("gray", bits=3).spell(np.array([1, 2, 3, 0]), digit=2)
     array([1, 1, 0, 0])
@@ -35,12 +40,24 @@ class Code(Statistic):
     reads_labels = False
     inherits = False
 
-    kind: Literal["ordinal", "one_hot", "sum", "binary", "gray", "hash"] = Field(kw_only=False)
+    kind: Spelling = Field(kw_only=False)
     categories: tuple[Category, ...] | None = Field(
         default=None, min_length=1, validation_alias=AliasChoices("categories", "order")
     )
     bits: int | None = Field(default=None, ge=1, le=52)
     buckets: int | None = Field(default=None, ge=1, le=2**52)
+
+    if TYPE_CHECKING:  # what callers may pass, which is more than the fields hold
+
+        def __init__(
+            self,
+            kind: Spelling,
+            *,
+            categories: Sequence[Category] | None = None,
+            order: Sequence[Category] | None = None,
+            bits: int | None = None,
+            buckets: int | None = None,
+        ) -> None: ...
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:

@@ -1,17 +1,30 @@
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 from pydantic import Field, field_validator
 
 from feast_encodings.definitions.evidence import Evidence, number, ratio
 from feast_encodings.definitions.model import Model
-from feast_encodings.definitions.statistics.base import NEEDS_SINGLE_LABELS, Blend, Estimate
+from feast_encodings.definitions.statistics.base import (
+    NEEDS_SINGLE_LABELS,
+    Blend,
+    Estimate,
+    HorizonOptions,
+)
 from feast_encodings.definitions.target import Target
 
 _RULES = ("auto", "variance_ratio", "james_stein")
 
 
 class Sigmoid(Model):
-    """Trust a category's own mean by 1 / (1 + exp(-(n - midpoint) / width))."""
+    """Trust a category's own mean by 1 / (1 + exp(-(n - midpoint) / width)).
+
+    Args:
+        midpoint: The number of labels at which it is trusted by half.
+        width: How slowly that trust grows.
+
+    >>> Mean(Sigmoid(50))
+    Mean(smoothing=Sigmoid(midpoint=50.0))
+    """
 
     midpoint: float = Field(default=20, kw_only=False)
     width: float = Field(default=10, gt=0, kw_only=False)
@@ -20,11 +33,17 @@ class Sigmoid(Model):
 class Mean(Estimate):
     """The category's mean label, drawn towards the prior p. By default (s + m p) / (n + m).
 
-    `smoothing` is m, or another rule. p is `prior`, or else the mean of all visible labels,
-    undecayed. A category with no visible label gets p + `unseen_offset`.
+    Args:
+        smoothing: m; or a Sigmoid, "auto", "variance_ratio" or "james_stein".
+        prior: A fixed p. By default it is the mean of all visible labels, undecayed.
+        unseen_offset: Added to p for a category with no visible label.
+        min_count: With fewer labels, a category gets the overall value.
+        half_life: A label's weight halves with each such age, as in "7d".
+        window: Older labels do not count.
+        memory: A label's weight halves with each so many later labels of its category.
 
-    >>> Mean(smoothing=Sigmoid(midpoint=50)).smoothing
-    Sigmoid(midpoint=50.0, width=10.0)
+    >>> Mean(5, half_life="3h")
+    Mean(half_life=timedelta(hours=3), smoothing=5.0)
     """
 
     smoothing: (
@@ -32,6 +51,18 @@ class Mean(Estimate):
     ) = Field(default=20, kw_only=False)
     prior: float | None = None
     unseen_offset: float = 0
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            smoothing: float | Literal["auto", "variance_ratio", "james_stein"] | Sigmoid = 20,
+            *,
+            prior: float | None = None,
+            unseen_offset: float = 0,
+            min_count: int = 0,
+            **horizon: Unpack[HorizonOptions],
+        ) -> None: ...
 
     @field_validator("smoothing", mode="before")
     @classmethod

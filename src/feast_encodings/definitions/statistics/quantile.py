@@ -1,21 +1,42 @@
+from typing import TYPE_CHECKING, Unpack
+
 from pydantic import Field
 
 from feast_encodings.definitions.evidence import Evidence, number
 from feast_encodings.definitions.measures import Measure, Shortcut
-from feast_encodings.definitions.statistics.base import Blend, OrderStatistic
+from feast_encodings.definitions.statistics.base import Blend, HorizonOptions, OrderStatistic
 from feast_encodings.definitions.target import Target
 
 
 class Quantile(OrderStatistic):
-    """The exact quantile `q` of the category's labels, with linear interpolation.
+    """An exact quantile of the category's labels, with linear interpolation.
 
-    It is drawn towards the overall one as (n own + m overall) / (n + m), where m is `smoothing`.
+    Args:
+        q: The level, from 0 to 1.
+        smoothing: m, which draws it towards the overall one as (n own + m overall) / (n + m).
+        min_count: With fewer labels, a category gets the overall value.
+        window: Older labels do not count, as in "30d".
+        half_life, memory: Refused, as an order has no weights.
+
+    >>> Quantile(0.9, smoothing=10)
+    Quantile(q=0.9, smoothing=10.0)
     """
 
     is_mergeable = False
 
     q: float = Field(ge=0, le=1, kw_only=False, description="Pass a level from 0 to 1")
     smoothing: float = Field(default=0, ge=0, kw_only=False)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            q: float,
+            smoothing: float = 0,
+            *,
+            min_count: int = 0,
+            **horizon: Unpack[HorizonOptions],
+        ) -> None: ...
 
     def refusal(self, target: Target) -> str | None:
         if target.weight:
@@ -35,9 +56,25 @@ class Quantile(OrderStatistic):
 
 
 class Median(Quantile):
-    """Quantile(0.5)."""
+    """The Quantile whose q is 0.5.
+
+    Args:
+        smoothing: m, which draws it towards the overall one as (n own + m overall) / (n + m).
+        min_count: With fewer labels, a category gets the overall value.
+        window: Older labels do not count, as in "30d".
+        half_life, memory: Refused, as an order has no weights.
+
+    >>> Median(10)
+    Median(smoothing=10.0)
+    """
 
     q: float = Field(default=0.5, ge=0.5, le=0.5, repr=False, kw_only=True)
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, smoothing: float = 0, *, min_count: int = 0, **horizon: Unpack[HorizonOptions]
+        ) -> None: ...
 
 
 def _shortcut(q: str) -> Shortcut:

@@ -127,5 +127,5 @@ def as_entities(
         return EntityFrame.of_table(pa.table(rows))
     raise RequestError(
         "encodings are computed for the rows that you name. Pass entity_df as a pandas or Polars "
-        "DataFrame, an Arrow table or dataset, or SQL; start_date and end_date cannot stand for it."
+        "DataFrame, an Arrow table or dataset, or SQL."
     )

@@ -24,6 +24,7 @@ from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plan.membership import Membership, RollCall
 from feast_encodings.plugin.historical.entity_frame import EntityFrame, EntityStream
 from feast_encodings.plugin.historical.ordinary import Retrieve, ordinary_features
+from feast_encodings.plugin.historical.own_rows import OwnRows
 from feast_encodings.plugin.historical.saving import check_free, reader_of, save_parquet, save_parts
 from feast_encodings.plugin.historical.streaming import Asked, Batches
 from feast_encodings.plugin.references import check_unversioned, column_name
@@ -53,6 +54,8 @@ class EncodingJob(RetrievalJob):
     #: Given where it was saved, its keys, and its tags.
     on_persist: Callable[[str, list[str], dict[str, str]], None]
     hides_late_rows: bool = False
+    #: If they are what `entities` gives.
+    own_rows: OwnRows | None = None
 
     def __post_init__(self) -> None:
         self._trainings: dict[str, Training] = {}
@@ -255,7 +258,9 @@ class EncodingJob(RetrievalJob):
                 check_unversioned(view)
                 if view.name not in trainings:  # so that aliases get one version
                     opened, pinned = self._open(declaration), self._pinned.get(view.name)
-                    trainings[view.name] = opened.training(executor, pinned)
+                    training = opened.training(executor, pinned)
+                    own = self.own_rows
+                    trainings[view.name] = own.sharing(view.name, training) if own else training
             projection = view.projection
             aliased = [own for own, other in projection.join_key_map.items() if own != other]
             found.append(

@@ -11,6 +11,7 @@ from feast import FeatureService, FeatureView, ValueType
 from feast.feature_view import DUMMY_ENTITY_ID, DUMMY_ENTITY_VAL
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.registry.base_registry import BaseRegistry
+from feast.online_response import OnlineResponse
 from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 from feast.type_map import feast_value_type_to_python_type
 
@@ -76,6 +77,17 @@ class OnlineRequest:
         if stock := self._stock_read():
             await stock.read_async()
         return self._respond(stock)
+
+    def of_server(self, response: OnlineResponse) -> OnlineResponse:
+        """A feature server's answer with its metadata, from which the versions are taken."""
+        metadata = response.proto.metadata.feature_view_metadata
+        numbers = {each.name: each.version for each in metadata}
+        vars(response)["encoding_versions"] = {
+            view.name: f"v{numbers[view.projection.name_to_use()]}" for view, _ in self._encodings
+        }
+        if not self.with_versions:
+            del metadata[:]
+        return response
 
     def _pending(self) -> tuple[FeatureView, list[str]] | None:
         """The next view to read. If a flip came between two aliases of one, all are read anew."""

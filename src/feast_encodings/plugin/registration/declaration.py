@@ -30,6 +30,17 @@ class Declaration(Record):
     max_drift: float | None = None
     ttl: timedelta | None = None
 
+    @property
+    def description(self) -> str:
+        """For people, in Feast's UI and `describe`."""
+        if self.pin:
+            return f"Version {self.pin.version} of {self.pin.view}."
+        encoding = self.encoding
+        assert encoding
+        keys = ", ".join(" x ".join(key.grouping) for key in encoding.keys)
+        source = (self.source or {}).get("name")
+        return f"Encodes {keys} from {source}, against {encoding.target}, under {encoding.scheme}."
+
 
 def dump_source(source: DataSource) -> dict[str, Any]:
     proto = source.to_proto()

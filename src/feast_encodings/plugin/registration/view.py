@@ -13,6 +13,7 @@ from feast.types import Float64
 
 from feast_encodings.definitions import Expanding, Key, Mean, Target
 from feast_encodings.definitions.encoding import Created, Encoding
+from feast_encodings.definitions.model import Span, duration
 from feast_encodings.definitions.schemes import Scheme
 from feast_encodings.definitions.statistics.base import Statistic
 from feast_encodings.errors import DefinitionError, about
@@ -28,6 +29,7 @@ class _DeclaredView(FeatureView):
     def __init__(self, declaration: Declaration, features: Sequence[str], **options: Any) -> None:
         if not re.fullmatch(r"\w[\w.-]*", declaration.view):
             raise DefinitionError("a name may have letters, digits, '_', '-' and '.'. Rename it.")
+        options["description"] = options["description"] or declaration.description
         super().__init__(
             name=declaration.view,
             source=EncodingSource.of(declaration, options["tags"]),
@@ -45,6 +47,19 @@ class _DeclaredView(FeatureView):
     @entities.setter
     def entities(self, names: list[str]) -> None:
         pass
+
+    @property
+    def references(self) -> list[str]:
+        """All its features, as retrieval takes them. A pin has none until it is applied."""
+        return [f"{self.name}:{feature.name}" for feature in self.features]
+
+    def __repr__(self) -> str:
+        source = self.batch_source
+        return (
+            f"<{self.name}: {source.description if source else ''} {len(self.features)} features>"
+        )
+
+    __str__ = __repr__
 
     @classmethod
     def from_proto(
@@ -65,14 +80,20 @@ class _PinnedView(_DeclaredView):
 class EncodingView(_DeclaredView):
     """Target statistics of `keys`, as Float64 features named `{key}_{statistic}`.
 
-    A tuple in `keys` is a cross. `statistics` defaults to `{"mean": Mean()}`. With `target=None`,
-    rows are counted without waiting for a label. `where` is a DuckDB condition that picks the
-    source's rows. A version further than `max_drift` from the live one is not promoted. Under
-    `Expanding`, values whose cutoff is older than `ttl` are served with the status
-    OUTSIDE_MAX_AGE; by default, once a whole refresh was missed.
-
-    If the source has a `created_timestamp_column` and rows that were created late, say what they
-    are: `created="hide"` hides each until it was created, and "backfill" ignores the column.
+    Args:
+        name: The view's, in the registry.
+        source: A Feast data source with a `timestamp_field`, or a PushSource around one.
+        keys: Columns, tuples of columns to cross, or Keys.
+        target: A Target, or its column. With None, rows are counted without waiting for a label.
+        scheme: Which labels a training row may see: Expanding, KFold, LeaveOneOut or Ordered.
+        statistics: By name. HORIZONS is a good start; the default is {"mean": Mean()}.
+        where: A DuckDB condition that picks the source's rows.
+        created: If the source has a `created_timestamp_column` and rows that were created late,
+            "hide" hides each until then, and "backfill" ignores the column.
+        max_drift: A version that is further than this from the live one is not promoted.
+        ttl: Under Expanding, values with an older cutoff are served with the status
+            OUTSIDE_MAX_AGE. By default, once a whole refresh was missed.
+        description, tags, owner: As in Feast.
 
     >>> from feast import FileSource
     >>> from feast_encodings import Count, Expanding
@@ -84,8 +105,8 @@ class EncodingView(_DeclaredView):
     ...     scheme=Expanding(every=timedelta(hours=1)),
     ...     statistics={"rate": Mean(), "n": Count()},
     ... )
-    >>> [feature.name for feature in view.features]
-    ['carrier_rate', 'carrier_n', 'origin_dest_rate', 'origin_dest_n']
+    >>> view.references[:3]
+    ['delay_risk:carrier_rate', 'delay_risk:carrier_n', 'delay_risk:origin_dest_rate']
     """
 
     def __init__(
@@ -94,13 +115,13 @@ class EncodingView(_DeclaredView):
         name: str,
         source: DataSource,
         keys: Sequence[str | tuple[str, ...] | Key],
-        target: Target | None,
+        target: Target | str | None,
         scheme: Scheme,
         statistics: Mapping[str, Statistic] | None = None,
         where: str | None = None,
         created: Literal["hide", "backfill"] | None = None,
         max_drift: float | None = None,
-        ttl: timedelta | None = None,
+        ttl: Span | None = None,
         description: str = "",
         tags: dict[str, str] | None = None,
         owner: str = "",
@@ -128,8 +149,7 @@ class EncodingView(_DeclaredView):
                 raise DefinitionError(
                     f"max_drift={max_drift!r}. Pass a number from 0, such as 0.5."
                 )
-            if ttl is not None and not (isinstance(ttl, timedelta) and ttl >= timedelta(0)):
-                raise DefinitionError(f"ttl={ttl!r}. Pass a timedelta, such as timedelta(hours=6).")
+            ttl = None if ttl is None else duration("ttl", ttl)
             if ttl and not isinstance(scheme, Expanding):
                 raise DefinitionError(f"{scheme.type} ignores time, so it never ages. Remove ttl.")
             declaration = Declaration(
@@ -148,6 +168,15 @@ class EncodingView(_DeclaredView):
         return pin_of(self, version, name)
 
 
+def own_description(view: FeatureView) -> str:
+    """Empty unless the user wrote it."""
+    return (
+        ""
+        if view.batch_source and view.description == view.batch_source.description
+        else view.description
+    )
+
+
 def pin_of(
     view: FeatureView, version: str, name: str | None = None, *, of: str = ""
 ) -> FeatureView:
@@ -158,7 +187,11 @@ def pin_of(
             raise DefinitionError(f"{version!r} is not a version id. Pass one such as 'v1'.")
         declaration = Declaration(view=name, pin=Pin(view=of or view.name, version=version))
         return _PinnedView(
-            declaration, [], description=view.description, tags=dict(view.tags), owner=view.owner
+            declaration,
+            [],
+            description=own_description(view),
+            tags=dict(view.tags),
+            owner=view.owner,
         )
 
 
