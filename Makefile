@@ -3,8 +3,10 @@ BIN := .venv/bin
 
 # The tests of values and commands, which also run on other versions of our dependencies.
 VALUES := oracle folders membership repeats keys entities sklearn csv times sources statistics codes values pins commands machine
+# Those of how we meet Feast, which also run on its other releases.
+FEAST := internals feast_calls materialize pins push deployment
 
-.PHONY: demo test test-slow test-warehouses test-lowest test-newest lint bench constraints
+.PHONY: demo test test-slow test-warehouses test-lowest test-newest test-feast lint bench constraints
 
 demo: .venv/.demo
 	rm -rf feature_repo/data
@@ -29,6 +31,19 @@ test-lowest test-newest: .venv/.dev
 	$(BIN)/uv pip install --python .cache/$@ --editable . hypothesis polars pytest pytest-xdist
 	.cache/$@/bin/pytest -n auto --dist loadgroup -m 'not server' \
 		$(VALUES:%=tests/test_%.py) $(ARGS)
+
+# Feast's release, and Python's. `test` has 0.69 on 3.11.
+test-feast: test-feast-0.66-3.11 test-feast-0.67-3.12 test-feast-0.68-3.13
+
+test-feast-%: RELEASES = $(subst -, ,$*)
+test-feast-%: .venv/.dev
+	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/python-$* --channel conda-forge \
+		python=$(word 2,$(RELEASES))
+	$(BIN)/uv venv --quiet --clear --python .cache/python-$*/bin/python .cache/$@
+	$(BIN)/uv pip install --quiet --python .cache/$@ --editable . hypothesis pytest pytest-xdist \
+		'feast[duckdb,postgres,redis]==$(word 1,$(RELEASES)).*'
+	.cache/$@/bin/pytest -n auto --dist loadgroup -m 'not server and not slow' \
+		$(FEAST:%=tests/test_%.py) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

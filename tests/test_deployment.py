@@ -33,7 +33,9 @@ def filled(repo, **options):
 def test_a_client_of_the_three_servers_needs_no_file(repo, tmp_path):
     rows, view = filled(repo)
     alias = view.with_name("other").with_join_key_map({"k": "j"})
-    repo.store.apply([service := FeatureService(name="model", features=[view, alias])])
+    repo.store.apply(
+        [service := FeatureService(name="model", features=[view.with_name("own"), alias])]
+    )
     with ExitStack() as stack:
         registry, offline = free_port(), free_port()
         for command, port in (

@@ -70,7 +70,7 @@ def test_materializing_never_touches_the_registry(repo):
 
 def test_the_methods_that_are_locked():
     """PostgreSQL reads in `_read_features_per_fv` without calling `online_read`."""
-    assert set(internals.CONNECTED_METHODS) <= vars(PostgreSQLOnlineStore).keys()
+    assert set(internals.CONNECTED_METHODS) <= set(dir(PostgreSQLOnlineStore))
 
 
 def test_the_stores_behind_a_hybrid_and_the_redis_client(repo):

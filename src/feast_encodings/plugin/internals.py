@@ -79,10 +79,15 @@ class StockRead:
         await self._store._read_features_per_fv_async(*self._arguments)
 
     def transform(self) -> None:
-        if self._on_demand:
+        names = self.response.metadata.feature_names.val
+        for view in self._on_demand:
+            first, prefix = len(names), f"{view.projection.name_to_use()}__"
+            # Asked for full names, older releases drop the outputs of a Python transformation.
+            is_full = view.mode != "python"
             utils._augment_response_with_on_demand_transforms(
-                self.response, self._refs, self._on_demand, True, self.types
+                self.response, self._refs, [view], is_full, self.types
             )
+            names[first:] = [name if is_full else prefix + name for name in names[first:]]
 
 
 def before_stock_reads(check: Callable[[list[FeatureView]], None]) -> None:

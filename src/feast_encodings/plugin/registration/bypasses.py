@@ -40,7 +40,7 @@ def close_bypasses(check: Check) -> None:
         setattr(
             PassthroughProvider, name, _checked(getattr(PassthroughProvider, name), argument, check)
         )
-    OfflineServer.offline_store = property(
+    OfflineServer.offline_store = property(  # type: ignore[assignment]
         _ThroughProvider, lambda server, store: vars(server).update(offline_store=store)
     )
 
