@@ -41,7 +41,7 @@ class Vocabulary:
         # Ties go by value, so that the order of the source does not matter.
         dated = table.take(new).add_column(0, "__first_seen", [first_seen[new]])
         new = new[pc.sort_indices(dated, [(name, "ascending") for name in dated.column_names])]
-        numbers = rows + 1
+        numbers = rows.astype(np.int64) + 1
         numbers[new] = np.arange(len(new)) + earlier.num_rows + 1
         if is_retyped:
             earlier, table = _respelled(earlier, table, rows), _as_text(table)

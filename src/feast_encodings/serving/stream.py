@@ -114,7 +114,8 @@ class Stream:
         for name in ages:
             seen[name] = seen[name] + self._elapsed
         found = formulas.finish_at_once(seen | self._shared[number])
-        return {name: np.full(len(rows), values) for name, values in found.items()}
+        values = np.array(list(found.values())).reshape(len(found), len(rows))
+        return dict(zip(found, values, strict=True))
 
     @cached_property
     def _elapsed(self) -> float:
