@@ -1,10 +1,13 @@
 """Feature references, such as "delay_risk:carrier_rate"."""
 
+from functools import lru_cache
+
 from feast import FeatureView
 
 from feast_encodings.errors import RequestError
 
 
+@lru_cache(1 << 14)  # every online read asks, for each of its features
 def column_name(ref: str, full_names: bool) -> str:
     view, _, feature = ref.partition(":")
     return f"{view.removesuffix('@latest')}__{feature}" if full_names else feature

@@ -8,9 +8,9 @@ can tell one that is lost, stale or another's.
 
 import math
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from pydantic import model_validator
@@ -69,6 +69,15 @@ class Section(Part):
         return struct.pack(f"<{len(self.fallbacks)}d", *values)
 
 
+class Plan(NamedTuple):
+    """What a read of some features needs."""
+
+    features: list[Feature]
+    #: For each of their keys' columns, the one of a request that it is taken from.
+    columns: dict[str, str]
+    sections: list[tuple[int, Section]]
+
+
 class Contents(Record):
     """All that a reader needs to know of a version."""
 
@@ -83,6 +92,27 @@ class Contents(Record):
     @cached_property
     def bins(self) -> dict[str, Bins]:
         return self.definition.bins
+
+    @cached_property
+    def plan_for(self) -> Callable[[tuple[str, ...]], Plan | None]:
+        """None if it lacks a feature. Servers ask for the same few again and again."""
+
+        @lru_cache(256)
+        def plan(names: tuple[str, ...]) -> Plan | None:
+            if not self.features.keys() >= set(names):
+                return None
+            asked = [self.features[name] for name in names]
+            keys = {term.columns for feature in asked for term in feature.terms}
+            columns = {
+                c: self.definition.column_for(c) for feature in asked for c in feature.columns
+            }
+            return Plan(
+                asked,
+                columns,
+                [pair for pair in enumerate(self.sections) if pair[1].columns in keys],
+            )
+
+        return plan
 
     @property
     def places(self) -> Iterator[Place]:

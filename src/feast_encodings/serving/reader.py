@@ -131,26 +131,19 @@ class Reader:
         pointer, contents = (
             (stream.shelf.pointer, stream.shelf.contents) if stream else (version, contents)
         )
-        if lacking := set(features) - contents.features.keys():
+        if (plan := contents.plan_for(tuple(features))) is None:
+            lacking = set(features) - contents.features.keys()
             raise lacking_feature(self._view, version.version, min(lacking))
-        asked = [contents.features[name] for name in features]
         # A stamp of format 1 is the same for views that differ only in their ordinal codes.
         stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
-        wanted = {term.columns for feature in asked for term in feature.terms}
-        names = dict.fromkeys(name for feature in asked for name in feature.columns)
-        bins = contents.bins
-        given = {name: bins[name].column if name in bins else name for name in names}
-        tokens = {n: tokens_by(bins, n, columns(c), contents.kinds[n]) for n, c in given.items()}
-        requests = []
-        for number, section in enumerate(contents.sections):
-            if section.columns in wanted:
-                categories = crossed([tokens[name] for name in section.columns])
-                homes = {
-                    c: (stamp, number, category_hash(c) % section.buckets) for c in set(categories)
-                }
-                requests.append((number, section, categories, homes))
+        bins, kinds, requests = contents.bins, contents.kinds, []
+        tokens = {n: tokens_by(bins, n, columns(c), kinds[n]) for n, c in plan.columns.items()}
+        for number, section in plan.sections:
+            categories, count = crossed([tokens[name] for name in section.columns]), section.buckets
+            homes = {c: (stamp, number, category_hash(c) % count) for c in set(categories)}
+            requests.append((number, section, categories, homes))
 
-        needed = {home for *_, homes in requests for home in homes.values()}
+        needed = {home for _, _, _, homes in requests for home in homes.values()}
         buckets = self._cache.get(needed)
         if missing := list(needed - buckets.keys()):
             places = [Place(n, contents.sections[n].buckets, bucket) for _, n, bucket in missing]
@@ -176,14 +169,14 @@ class Reader:
             else:
                 terms.update(zip(section.fallbacks, rows.T, strict=True))
         values = assemble(
-            asked,
+            plan.features,
             terms,
-            contents.kinds,
+            kinds,
             lambda key: (crossed([tokens[c] for c in key]), slice(None)),
         )
         listed = {name: _as_list(each) for name, each in values.items()}
         cutoff = stream.head.cutoff if stream else version.cutoff
-        return Answer(version, contents, list(given.values()), listed, read, cutoff)
+        return Answer(version, contents, list(plan.columns.values()), listed, read, cutoff)
 
 
 def _as_list(values: Floats) -> list[float | None]:

@@ -146,6 +146,7 @@ class OnlineRequest:
         keys = self._key_names()
         found: dict[str, Native | Vector] = {name: Native(self._columns[name]) for name in keys}
         types: dict[str, ValueType] = {}
+        double = ValueType.DOUBLE
         versions, cutoffs, metadata = {}, {}, []
         for (view, _), answer in zip(self._encodings, self._answers, strict=True):
             alias = view.projection.name_to_use()
@@ -156,8 +157,8 @@ class OnlineRequest:
             metadata.append((alias, number_of(answer.pointer.version)))
             expired = _has_expired(view, answer)
             for name, values in answer.values.items():
-                found[f"{alias}__{name}"] = Native(values, answer.cutoff, expired)
-                types[f"{alias}__{name}"] = ValueType.DOUBLE
+                found[full := f"{alias}__{name}"] = Native(values, answer.cutoff, expired)
+                types[full] = double
         if stock:
             names = stock.response.metadata.feature_names.val
             echoed = {*self._columns, *self.resolution.join_keys.values()} - {DUMMY_ENTITY_ID}

@@ -1,10 +1,9 @@
 """Online responses that skip protobuf until someone asks for it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,8 +18,7 @@ from feast_encodings.plugin.internals import TypedResponse
 Vector = GetOnlineFeaturesResponse.FeatureVector
 
 
-@dataclass(frozen=True)
-class Native:
+class Native(NamedTuple):
     """A column of Python values: a feature with its version's cutoff, or a key as it was given."""
 
     values: Sequence[Any]
