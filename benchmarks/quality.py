@@ -105,7 +105,7 @@ def _catboost(data, train, test):
 
 
 def _audit(data):
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, quiet():
         repo = Repo(folder)
         repo.write(data.rows)
         view = repo.view(

@@ -187,9 +187,6 @@ def revised(draw, scheme, target=None):
     target = target or draw(st.sampled_from([name for name in TARGETS if name != "matured"]))
     definition, name = draw(definitions(scheme, target)), draw(st.sampled_from(["id", "uid"]))
     definition["target"] = definition["target"].with_(event_id=name)
-    if scheme == "Expanding":
-        statistics = definition["statistics"].items()
-        definition["statistics"] = {n: s for n, s in statistics if not isinstance(s, Quantile)}
     rows, events = {}, st.integers(0, draw(st.sampled_from([3, 9, 40])))
     for row in draw(sources()):
         event = draw(events)

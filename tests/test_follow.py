@@ -5,7 +5,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
@@ -30,7 +30,17 @@ from cases import (
     strangers,
     table_of,
 )
-from feast_encodings import HORIZONS, Code, Count, DefinitionError, Expanding, KFold, Mean, Median
+from feast_encodings import (
+    HORIZONS,
+    Code,
+    Count,
+    DefinitionError,
+    Expanding,
+    KFold,
+    Mean,
+    Median,
+    VersionError,
+)
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.labels.labels import ARRIVED
 from feast_encodings.lifecycle import follower
@@ -137,7 +147,7 @@ def test_pushes_and_corrections_on_every_store(deployed):
         )
         status = repo.encodings.status(view)
         assert (status.is_followed, status.ok) == (True, True)
-        assert repo.encodings.verify(view).ok
+    assert repo.encodings.verify(view).ok
 
 
 def test_files_of_a_plain_source_a_cron_job_and_a_new_definition(repo):
@@ -194,7 +204,12 @@ def test_a_rollback_pauses_it_until_the_next_promotion(repo):
         repo.materialize(datetime.now(UTC))
         repo.store.push("labels", rows((4, "c", 1, 1)))
         served(repo, view, [1, 1, 3])
-        version = repo.encodings.rollback(view)
+
+        def rolled_back():
+            with suppress(VersionError):  # a commit got in first, and it says to try again
+                return repo.encodings.rollback(view)
+
+        version = until(rolled_back)
         time.sleep(1)
         found = repo.store.get_online_features(refs(view), KEYS)
         assert (found.encoding_versions, found.encoding_cutoffs) == (
@@ -213,6 +228,16 @@ def test_a_version_that_is_held_back_takes_the_stream_offline(repo, caplog):
         assert repo.online(KEYS, view)["k_n"][0] == 1
         repo.store.push("labels", rows((2, "a", 1, 2)))
         served(repo, view, [2, 1, 0])
+
+
+def test_it_outlives_a_registry_that_cannot_be_read(repo, caplog):
+    view = streaming(repo)
+    with following(repo):
+        until(lambda: repo.encodings.status(view).is_followed)
+        with patch.object(repo.store, "list_feature_views", side_effect=RuntimeError("down")):
+            until(lambda: "could not be moved on" in caplog.text)
+        repo.store.push("labels", rows((2, "c", 1, 1)))
+        served(repo, view, [1, 1, 1])
 
 
 def test_it_mends_a_flushed_store(tmp_path, redis):

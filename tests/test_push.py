@@ -85,6 +85,26 @@ def test_values_as_json_has_them(pushing):
     assert seen(pushing, push(pushing, (1, "a", 1, 1))) == [(3, 1)]
 
 
+def test_pushed_columns_are_renamed_as_the_batch_sources_are(repo):
+    repo.write(rows((0, "a", 0, 0)).rename(columns={"k": "key"}))
+    files = FileSource(
+        path="events.parquet", timestamp_field="event_timestamp", field_mapping={"key": "k"}
+    )
+    options = OPTIONS | {"source": PushSource(name="labels", batch_source=files)}
+    repo.risk = repo.apply(**options, statistics={"n": Count(), "m": Mean(0)})
+    repo.store.push("labels", rows((1, "a", 1, 1)).rename(columns={"k": "key"}))
+    assert seen(repo, datetime.now(UTC)) == [(2, 0.5)]
+
+
+def test_a_later_push_does_not_stop_a_training_set_from_being_pinned(pushing):
+    frame = pd.DataFrame({"k": ["a"], "event_timestamp": push(pushing, (1, "a", 1, 1))})
+    job = pushing.store.get_historical_features(frame, pushing.risk.references)
+    trained = job.to_df()
+    push(pushing, (1, "a", 0, 2))
+    pushing.store.apply(pins := job.pins())
+    pd.testing.assert_frame_equal(pushing.offline(frame, pins[0]), trained)
+
+
 GOOD = rows((1, "a", 1, 1), (2, "a", 0, 1))
 
 

@@ -19,6 +19,7 @@ from feast_encodings import (
     Max,
     Mean,
     Median,
+    Quantile,
     RequestError,
     Std,
     Target,
@@ -73,6 +74,31 @@ def test_a_huge_label_that_is_corrected_leaves_nothing_behind(repo):
     repo.materialize(day(9))
     for found in (repo.online({"k": ["a"]}, view), repo.offline(on_days(7), view)):
         assert_close([found["k_m"][0], found["k_s"][0]], [0.15, 0.1 / 2**0.5])
+
+
+def test_quantiles_of_many_revised_labels(repo):
+    random, n = np.random.default_rng(0), 3_000
+    rows = payments(
+        *zip(
+            random.integers(0, 900, n),
+            random.choice(["a", "b"], n),
+            [0] * n,
+            np.arange(n) / 50,
+            strict=True,
+        )
+    )
+    repo.write(
+        rows := rows.assign(y=np.where(random.random(n) < 0.1, np.nan, random.normal(size=n)))
+    )
+    view = repo.apply(
+        target=REVISED, statistics={"q": Quantile(0.9), "week": Median(window=7 * DAY)}
+    )
+    found = repo.offline(on_days(*range(1, 60)), view)
+    for number, q, week in zip(range(1, 60), found.k_q, found.k_week, strict=True):
+        own = (
+            rows[rows["at"] < day(number)].drop_duplicates("payment", keep="last").query("k == 'a'")
+        )
+        assert_close([q, week], [own.y.quantile(0.9), own.y[own["at"] >= day(number - 7)].median()])
 
 
 def test_a_fitted_row_sees_no_revision_of_its_event_whatever_its_row_id(repo):
@@ -171,9 +197,7 @@ def test_bad_revisions(repo, memory, other, message):
             call()
 
 
-def test_what_cannot_follow_revisions_is_refused_by_name(repo):
-    with pytest.raises(DefinitionError, match="'q' is a Median"):
-        repo.view(target=REVISED, statistics={"q": Median()})
+def test_maturing_labels_cannot_be_revised():
     with pytest.raises(DefinitionError, match="matures_after"):
         REVISED.with_(matures_after=DAY)
 

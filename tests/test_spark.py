@@ -182,7 +182,7 @@ def test_revisions(spark, tmp_path, scheme):
     rows = list({(row["id"], oracle.time_of(row, target)): row for row in revised}.values())
     repo.write(table_of(rows))
     timed = isinstance(scheme, Expanding)
-    statistics = {"s": Std(), "max": Max()} | (HORIZONS if timed else {"q": Median()})
+    statistics = {"s": Std(), "max": Max(), "q": Median()} | (HORIZONS if timed else {})
     view = repo.apply(keys=["a"], scheme=scheme, target=target, statistics=statistics)
     for end in (30, 90):
         repo.materialize(instant(end))

@@ -150,13 +150,7 @@ class Encoding(Model):
                 )
             if refusal := statistic.refusal(self.target):
                 raise ValueError(f"'{name}' does not fit the target: {refusal}")
-            is_timed = isinstance(self.scheme, Expanding)
-            if self.target.event_id and is_timed and not statistic.is_mergeable:
-                raise ValueError(
-                    f"'{name}' is a {type(statistic).__name__}, which cannot follow revisions over "
-                    "time. Drop it, or use a fitted scheme"
-                )
-            if statistic.horizon != ALL_HISTORY and not is_timed:
+            if statistic.horizon != ALL_HISTORY and not isinstance(self.scheme, Expanding):
                 raise ValueError(
                     f"'{name}' has a half_life, a memory or a window, but {self.scheme.type} "
                     "ignores time. Remove it, or use Expanding"

@@ -28,6 +28,8 @@ class Measure:
     #: Not in the repr, which names stored summaries.
     shortcut: Shortcut | None = field(default=None, repr=False)
     summand: str | None = field(default=None, repr=False)
+    #: If it is a quantile: of what, and at which level. Revised labels need that.
+    quantile: tuple[str, float] | None = field(default=None, repr=False)
 
     def of_class(self, index: int | None) -> "Measure":
         """With the label filled in: as it is, or whether it is the class with this index."""
@@ -43,6 +45,7 @@ class Measure:
             tuple(measure.of_class(index) for measure in self.inputs),
             self.shortcut and Shortcut(filled(self.shortcut.of_all), filled(self.shortcut.of_rest)),
             self.summand and filled(self.summand),
+            self.quantile and (filled(self.quantile[0]), self.quantile[1]),
         )
 
 

@@ -6,12 +6,13 @@ from typing import Protocol
 import pyarrow as pa
 
 from feast_encodings.common.database import Database
-from feast_encodings.definitions.evidence import Scope
+from feast_encodings.definitions.evidence import Level, Scope
 from feast_encodings.definitions.measures import Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.finder import Finder
 from feast_encodings.kernel.formulas import Needs
 from feast_encodings.kernel.memories import Memories, without_memory
+from feast_encodings.kernel.quantiles import RevisedQuantile
 from feast_encodings.kernel.queries import derived
 from feast_encodings.kernel.revised import Revisions
 from feast_encodings.kernel.sums import RunningSums
@@ -57,6 +58,10 @@ def states_for(
     is_revised = isinstance(visibility, Timeline) and visibility.is_revised
     remembered = {without_memory(scope) for scope in needs if scope.horizon.memory}
     for scope, measures in needs.items():
+        if isinstance(visibility, Timeline) and is_revised and scope.level is not Level.ACROSS:
+            states += [RevisedQuantile(scope, m, visibility) for m in measures if not m.of_cells]
+            if not (measures := [measure for measure in measures if measure.of_cells]):
+                continue
         is_sums = RunningSums.can_compute(scope, list(measures), visibility)
         # Plain sums come out the same beside a memory, which has sorted their cells already.
         rides = is_sums and scope in remembered and not scope.horizon.half_life

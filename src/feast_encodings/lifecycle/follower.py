@@ -3,11 +3,12 @@
 A follower stores nothing of its own. Another can take over from the source and the pushed rows.
 """
 
+import math
 import random
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -17,7 +18,7 @@ from feast_encodings.common.arrays import Ints
 from feast_encodings.common.log import logger
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.definitions.keys import Columns
-from feast_encodings.errors import DriftError, EncodingError
+from feast_encodings.errors import DriftError, about
 from feast_encodings.lifecycle.pushing import PUSHED, pushed_rows
 from feast_encodings.lifecycle.recipe import cutoff_at
 from feast_encodings.lifecycle.views import LiveView
@@ -63,6 +64,27 @@ class _Reading:
 
 
 @dataclass
+class _Chore:
+    """Work that is done now and then in the background, one run at a time."""
+
+    _run: Future[object] | None = None
+    _started: float = -math.inf
+
+    def is_due(self, period: float) -> bool:
+        return time.monotonic() - self._started >= period and not self._run
+
+    def start(self, background: ThreadPoolExecutor, work: Callable[[], object]) -> None:
+        self._run, self._started = background.submit(work), time.monotonic()
+
+    def finished(self) -> Future[object] | None:
+        """Gives each run once."""
+        if not (self._run and self._run.done()):
+            return None
+        run, self._run = self._run, None
+        return run
+
+
+@dataclass
 class Follower:
     #: Called at each step, so that a new definition and new files are seen.
     open_view: Callable[[], LiveView]
@@ -75,16 +97,16 @@ class Follower:
     _writer: StreamWriter | None = None
     #: A shelf that is being written, and what has changed since it was begun.
     _next: tuple[Future[StreamWriter], list[Changed]] | None = None
-    _commit: Future[object] | None = None
-    _compaction: Future[None] | None = None
+    _commit: _Chore = field(default_factory=_Chore)
+    _compaction: _Chore = field(default_factory=_Chore)
     _is_held_back: bool = False
     _has_committed: bool = False
-    _last_done: dict[str, float] = field(default_factory=dict)
 
     def run(self) -> None:
         """Until `stop` is set. While another follower is at work, this one stands by."""
         view = self.open_view()
-        check_rolls(view.encoding)
+        with about(view.name):
+            check_rolls(view.encoding)
         while not self.stop.is_set():
             try:
                 with view.archive.leases.following() as lease, ThreadPoolExecutor(3) as background:
@@ -100,20 +122,19 @@ class Follower:
         while not self.stop.is_set() and lease.is_fresh:
             try:
                 wait = self._step(lease, background)
-            except (EncodingError, OSError) as error:
-                logger.error("%s could not be moved on, and is served as it was. %s", name, error)
+            except Exception as error:  # a registry's or a source's own errors must not end it
+                logger.error("%s could not be moved on, and is served as it was. %r", name, error)
                 self._reading, wait = None, 3 * _POLL
             self.stop.wait(wait)
 
     def _step(self, lease: Lease, background: ThreadPoolExecutor) -> float:
         """Gives the seconds until the next."""
         view = self.open_view()
-        check_rolls(view.encoding)
-        head, scheme = view.publisher.ledger.head(), view.encoding.scheme
-        if view.encoding.push_source and self._is_due(
-            "compaction", pushed.KEPT_FOR / 2, self._compaction
-        ):
-            self._compaction = background.submit(view.archive.pushed.compact)
+        scheme, head = check_rolls(view.encoding), view.publisher.ledger.head()
+        if (done := self._compaction.finished()) and done.exception():
+            logger.error("%s", done.exception())
+        if view.encoding.push_source and self._compaction.is_due(pushed.KEPT_FOR / 2):
+            self._compaction.start(background, view.archive.pushed.compact)
         if head.is_set_back:
             return _POLL
         self._keep_committing(view, background)
@@ -126,7 +147,7 @@ class Follower:
             if lease.is_fresh:
                 writer.publish(self._reading.rolling.now, changed, head.setbacks)
                 self.published(cutoff)
-        due = cutoff.timestamp() + scheme.step / 1e9 + getattr(scheme, "lag").total_seconds()  # noqa: B009
+        due = cutoff.timestamp() + scheme.step / 1e9 + scheme.lag.total_seconds()
         return min(max(due - time.time(), 0), 5 * _POLL)
 
     def _moved_on(
@@ -161,8 +182,8 @@ class Follower:
         return self._writer, changed
 
     def _keep_committing(self, view: LiveView, background: ThreadPoolExecutor) -> None:
-        if self._commit and self._commit.done():
-            error, self._commit = self._commit.exception(), None
+        if done := self._commit.finished():
+            error = done.exception()
             self._is_held_back = isinstance(error, DriftError) or bool(error and self._is_held_back)
             self._has_committed = not error
             if error:
@@ -173,15 +194,18 @@ class Follower:
         online, live = view.publisher.online(), view.live()
         is_needed = not (online and live and live.definition == view.encoding)
         period = self.commit_every.total_seconds()
-        if self._is_due("commit", min(period, 10 * _POLL) if is_needed else period, self._commit):
-            self._commit = background.submit(
-                lambda: self.open_view().materialize(datetime.now(UTC), unless_set_back=True)
+        if self._commit.is_due(min(period, 10 * _POLL) if is_needed else period):
+            self._commit.start(
+                background,
+                lambda: self.open_view().materialize(datetime.now(UTC), unless_set_back=True),
             )
 
-    def _is_due(
-        self, task: str, period: float, running: Future[object] | Future[None] | None
-    ) -> bool:
-        is_due = time.monotonic() - self._last_done.get(task, -np.inf) >= period
-        if is_due := is_due and not (running and not running.done()):
-            self._last_done[task] = time.monotonic()
-        return is_due
+
+def follow_all(followers: Sequence[Follower], stop: threading.Event) -> None:
+    """Side by side. An error that ends one ends them all."""
+    with ThreadPoolExecutor(len(followers)) as pool:
+        try:
+            for each in as_completed([pool.submit(follower.run) for follower in followers]):
+                each.result()
+        finally:
+            stop.set()

@@ -33,7 +33,8 @@ def reproducing(
             and version.source.fingerprint == training.fingerprint
         ):
             return version
-    if view.recipe.fingerprint != training.fingerprint:
+    # Rows that were pushed since are dated since, and so change nothing in it.
+    if len({str(each.fingerprint).partition(":")[0] for each in (view.recipe, training)}) > 1:
         raise RequestError(
             "the source has changed since this training set was exported, so no version can give "
             "it again. Call pins() first, and then export it."

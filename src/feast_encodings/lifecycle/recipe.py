@@ -19,6 +19,7 @@ from feast_encodings.labels.feeds import Feed, bundled
 from feast_encodings.labels.intake import Intake, check_positive, check_row_ids
 from feast_encodings.labels.labels import Labels
 from feast_encodings.labels.volatility import is_volatile
+from feast_encodings.lifecycle.pushing import PUSHED
 from feast_encodings.sources import interface as source
 from feast_encodings.sources.interface import Piece, Source, digest
 from feast_encodings.versions.manifest import Version
@@ -60,8 +61,13 @@ class Recipe:
 
     @property
     def fingerprint(self) -> str | None:
+        """That of the batch source, and after a colon that of any pushed rows."""
         identities = [(piece.name, piece.identity) for piece in self.pieces]
-        return digest(identities) if all(identity for _, identity in identities) else None
+        if not all(identity for _, identity in identities):
+            return None
+        pushed = [each for each in identities if each[0].startswith(PUSHED)]
+        batch = digest(identities[: len(identities) - len(pushed)])
+        return f"{batch}:{digest(pushed)}" if pushed else batch
 
     @property
     def rows(self) -> int | None:

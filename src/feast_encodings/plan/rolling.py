@@ -42,8 +42,8 @@ Subject = tuple[Columns, Scope]
 Part = TypeVar("Part", bound=Sized)
 
 
-def check_rolls(encoding: Encoding) -> None:
-    """Raise unless a category's state holds until it gets another label."""
+def check_rolls(encoding: Encoding) -> Expanding:
+    """Gives the scheme, or raises unless a category's state holds until it gets another label."""
     scheme = encoding.scheme
     if not (isinstance(scheme, Expanding) and scheme.every):
         raise DefinitionError("only a view with Expanding(every=...) can be followed. Give it one.")
@@ -56,6 +56,7 @@ def check_rolls(encoding: Encoding) -> None:
                 f"'{name}', which is {each.summary}, cannot be followed: quantiles, windows and "
                 "codes numbered by appearance cannot be merged. Move it to a view of its own."
             )
+    return scheme
 
 
 @dataclass(frozen=True)

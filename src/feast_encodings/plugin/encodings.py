@@ -5,7 +5,6 @@ import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from datetime import datetime, timedelta
 from functools import partial
@@ -34,7 +33,7 @@ from feast_encodings.keys.objects import as_arrow
 from feast_encodings.lifecycle import upkeep
 from feast_encodings.lifecycle.copying import copy
 from feast_encodings.lifecycle.export import values_table, write_table
-from feast_encodings.lifecycle.follower import Follower
+from feast_encodings.lifecycle.follower import Follower, follow_all
 from feast_encodings.lifecycle.progress import Progress, bar, silent
 from feast_encodings.lifecycle.settings import Engine
 from feast_encodings.lifecycle.views import LiveView, PinnedView
@@ -381,18 +380,8 @@ class Encodings:
             with Encodings(self.store, progress=silent)._unpinned(name, _WRITE) as view:
                 return view
 
-        def run(name: str) -> None:
-            try:
-                with about(name):
-                    Follower(partial(opened, name), period, partial(published, name), stop).run()
-            finally:
-                stop.set()  # an error in one ends them all
-
-        with ThreadPoolExecutor(len(names)) as pool:
-            try:
-                list(pool.map(run, names))
-            finally:
-                stop.set()
+        each = (Follower(partial(opened, n), period, partial(published, n), stop) for n in names)
+        follow_all(list(each), stop)
 
     def log(self, service: FeatureService | str, response: OnlineResponse) -> None:
         """Write a response, with its keys and versions, to the log of its feature service."""

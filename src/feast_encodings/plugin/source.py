@@ -152,7 +152,8 @@ def _take_push(store: FeatureStore, name: str, rows: pd.DataFrame, allow_cache: 
     for view, (declaration, source) in sources.items():
         if source == sources[name][1]:
             with about(view):
-                tables[view] = checked(rows, workspace.intake(declaration, store.project))
+                renamed = rows.rename(columns=(declaration.source or {}).get("fieldMapping", {}))
+                tables[view] = checked(renamed, workspace.intake(declaration, store.project))
     if len(rows):
         with about(name):
             workspace.publisher(sources[name][0], store.project).archive.pushed.append(tables[name])

@@ -45,7 +45,11 @@ class Quantile(OrderStatistic):
 
     def formula(self, seen: Evidence) -> Blend:
         q = number(self.q)
-        quantile = Measure(f"quantile_cont({{label}}, {q}){{over}}", shortcut=_shortcut(q))
+        quantile = Measure(
+            f"quantile_cont({{label}}, {q}){{over}}",
+            shortcut=_shortcut(q),
+            quantile=("{label}", self.q),
+        )
         n, m = seen.weight, number(self.smoothing)
         return Blend(
             own=f"{seen.state(quantile)} * ({n} / ({n} + {m}))",
