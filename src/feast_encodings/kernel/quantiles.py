@@ -80,7 +80,7 @@ class RevisedQuantile:
 
 
 def _rank_at(ranks: Ints, signs: Ints, starts: Ints, stops: Ints, places: Ints) -> Ints:
-    """For each span of entries, the rank at a place among those that are in it and have not left."""
+    """For each span of entries, the rank at a place among those in it that have not left."""
     found = np.zeros(len(places), np.int64)
     for bit in reversed(range(int(ranks.max(initial=0)).bit_length())):
         is_low = ranks >> bit & 1 == 0
