@@ -123,8 +123,7 @@ class Intake:
                 n: pa.array(numbers[n], mask=lacks_value) for n in (LABEL, WEIGHT) if n in numbers
             }
 
-        kinds, keys = self.kinds, self.encoding.key_columns
-        bins, column_for = self.encoding.bins, self.encoding.column_for
+        kinds, bins, column_for = self.kinds, self.encoding.bins, self.encoding.column_for
         columns = {
             name: values_by(bins, name, rows[column_for(name)], kinds[name]) for name in kinds
         }
@@ -136,6 +135,11 @@ class Intake:
                 f"column '{target.event_id}' is null in {missing:,} rows, and event_id needs a "
                 "value in each. Fill it, or filter with where=."
             )
+        return Labels(self._stored(table), kinds, target, Tally(+skipped, others))
+
+    def _stored(self, table: pa.Table) -> pa.Table:
+        """`table`, with its keys and ids in the form in which they are stored."""
+        kinds, keys = self.kinds, self.encoding.key_columns
 
         def store(name: str) -> pa.Array:
             try:
@@ -149,8 +153,7 @@ class Intake:
         stored = dict(zip(largest_first, in_parallel(store, largest_first), strict=True))
         for name in keys:
             _check_length(name, stored[name].dictionary)
-        table = pa.table({name: stored.get(name, table[name]) for name in table.column_names})
-        return Labels(table, kinds, target, Tally(+skipped, others))
+        return pa.table({name: stored.get(name, table[name]) for name in table.column_names})
 
     def _times(self, rows: pa.Table) -> tuple[Ints, dict[str, Mask]]:
         """When each label became known, and for each reason why it may not be, where it is."""

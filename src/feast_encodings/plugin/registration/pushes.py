@@ -35,13 +35,9 @@ def route_pushes(take: Taker) -> None:
         name = feature_view_name, id(df)
         if not is_online and online.pop(name, None) is not None:
             return True
-        is_frame, allow_cache = (
-            isinstance(df, pd.DataFrame),
-            options.get("allow_registry_cache", True),
-        )
-        if (
-            was_taken := is_frame and take(store, feature_view_name, df, allow_cache)
-        ) and is_online:
+        allow_cache = options.get("allow_registry_cache", True)
+        was_taken = isinstance(df, pd.DataFrame) and take(store, feature_view_name, df, allow_cache)
+        if was_taken and is_online:
             online[name] = df
         return was_taken
 
