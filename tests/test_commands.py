@@ -33,7 +33,9 @@ def test_plan_apply_materialize_serve_and_teardown(starter):
     assert "fraud_risk: v1 is live" in feast(starter, "materialize-incremental", NOW).stdout
     assert "No changes to registry" in feast(starter, "plan").stdout
     ranks = ours("-c", starter, "rank", "fraud_risk", "--json")
-    assert {rank["band"] for rank in ranks} <= {"medium", "strong"}  # a first audit is clean
+    assert [rank["key"] for rank in ranks] == ["merchant", "merchant_country"]
+    assert all(rank["loss_reduction"] > 0 for rank in ranks)
+    ours("-c", starter, "audit", "fraud_risk")  # a first audit is clean
 
     entities = {"merchant": ["m1", "unseen", None], "country": ["DE"] * 3}
     store = FeatureStore(repo_path=str(starter))

@@ -288,7 +288,9 @@ def test_the_command_reads_entity_files_on_the_executors(spark, tmp_path):
     rows.to_parquet(entities := tmp_path / "rows.parquet")
     command = ["-c", repo.path, "training-set", "risk", "-e", entities, "-o", tmp_path / "out"]
     ours(*command)
-    assert all(".snappy" in part.name for part in (tmp_path / "out").iterdir())  # Spark's names
+    metadata, *parts = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert metadata == "_encodings.json"
+    assert {".snappy" in part for part in parts} == {True}  # Spark's names
     found = pd.read_parquet(tmp_path / "out")
     assert list(found.id) == list(rows.id)
     assert_close(found.a_mean, oracle.encode(view.encoding, ROWS, readers, None)["a_mean"])
