@@ -18,6 +18,8 @@ Column: TypeAlias = pd.Series | pa.Array | pa.ChunkedArray
 def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if not isinstance(column, pa.ChunkedArray):
         return column
+    if not column.num_chunks:  # which pyarrow 24 cannot combine, if dictionary-encoded
+        return pa.nulls(0, column.type)
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 

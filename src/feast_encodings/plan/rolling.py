@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import Floats, Ints, Mask, decoded, to_numpy
+from feast_encodings.common.arrays import Floats, Ints, Mask, contiguous, decoded, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT
@@ -187,7 +187,7 @@ class Rolling:
         if not (event_id := self.now.encoding.target.event_id):
             return self._counts | is_due
         ids = table[event_id]
-        is_touched = to_numpy(pc.is_in(ids, ids.filter(is_due).combine_chunks())) & self._is_met
+        is_touched = to_numpy(pc.is_in(ids, contiguous(ids.filter(is_due)))) & self._is_met
         rows = table.filter(is_touched).append_column(_ROW, [np.flatnonzero(is_touched)])
         counts: Mask = self._counts & ~is_touched
         counts[to_numpy(resolved(self._labels(rows)).before(cutoff).table[_ROW])] = True
