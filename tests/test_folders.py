@@ -129,10 +129,11 @@ def test_a_file_replaced_after_its_footer_was_read_does_not_go_live(repo, others
         repo.write(rows(100), f"events/{number}")
     view, read = repo.apply(source=folder(), statistics=COUNT), parquet._read
 
-    def replace_then_read(*arguments):
-        pq.write_table(rows(1_100), repo.path / "new", row_group_size=100)
-        (repo.path / "new").replace(repo.path / "events/0.parquet")
-        return read(*arguments)
+    def replace_then_read(file, *arguments):
+        if file.path.endswith("0.parquet"):  # the other file is read meanwhile, in another thread
+            pq.write_table(rows(1_100), repo.path / "new", row_group_size=100)
+            (repo.path / "new").replace(file.path)
+        return read(file, *arguments)
 
     with (
         patch.object(parquet, "_read", replace_then_read),
