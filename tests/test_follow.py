@@ -334,6 +334,7 @@ def test_every_response_of_a_real_server_through_retries_kills_and_a_takeover(tm
         until(lambda: read() == "OUTSIDE_MAX_AGE")
         last, port = start()
         until(is_fresh)
+        until(lambda: read() and len(dict(responses)) > 10 and len(sent) > 50)  # on any machine
         stop.set()
         [each.result() for each in pushers]
         watch(3)
