@@ -78,6 +78,15 @@ def test_every_mode_stores_the_rows_once(repo, to):
     assert seen(repo, push(repo, (1, "a", 1, 1), to=to)) == [(2, 0.5)]
 
 
+def test_a_frame_that_is_filled_anew_between_two_pushes_loses_nothing(pushing):
+    frame = rows((7, "c", 1, 1))
+    pushing.store.push("labels", frame, to=PushMode.ONLINE)
+    frame["id"] = 8
+    pushing.store.push("labels", frame, to=PushMode.OFFLINE)
+    pushing.materialize(datetime.now(UTC))
+    assert pushing.online({"k": ["c"]}, pushing.risk)["k_n"] == [2]
+
+
 def test_values_as_json_has_them(pushing):
     text = {"id": ["1", 2.0], "k": "a", "y": [True, "2"], "extra": [[1], {}]}
     times = {"at": "2020-01-02T00:00:00Z", "event_timestamp": "2020-01-01"}

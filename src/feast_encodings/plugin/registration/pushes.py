@@ -19,10 +19,9 @@ Taker = Callable[[FeatureStore, str, pd.DataFrame, bool], bool]
 
 def route_pushes(take: Taker) -> None:
     """From now on `take` is asked first. Rows that it declines go on as they did."""
-    #: A push to both stores calls two methods in turn, with one frame.
-    online: weakref.WeakValueDictionary[tuple[str, int], pd.DataFrame] = (
-        weakref.WeakValueDictionary()
-    )
+    #: A push to both stores calls two methods in turn, with one frame. This has a copy of each
+    #: frame that went to the first, as its owner may fill it with other rows before the next call.
+    online: dict[tuple[str, int], tuple[pd.DataFrame, object]] = {}
 
     def taken(
         store: FeatureStore,
@@ -33,12 +32,12 @@ def route_pushes(take: Taker) -> None:
         **options: Any,
     ) -> bool:
         name = feature_view_name, id(df)
-        if not is_online and online.pop(name, None) is not None:
+        if not is_online and name in online and online.pop(name)[0].equals(df):
             return True
         allow_cache = options.get("allow_registry_cache", True)
         was_taken = isinstance(df, pd.DataFrame) and take(store, feature_view_name, df, allow_cache)
         if was_taken and is_online:
-            online[name] = df
+            online[name] = df.copy(), weakref.ref(df, lambda _: online.pop(name, None))
         return was_taken
 
     def routed(write: Callable[..., None], is_online: bool) -> Callable[..., None]:
