@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -15,13 +16,15 @@ from feast_encodings.common.log import logger
 from feast_encodings.errors import DefinitionError, EncodingError
 
 
-def connect(memory_limit: int | None, **config: Any) -> duckdb.DuckDBPyConnection:
-    """A new in-memory database, in UTC, that spills to the temporary folder."""
+def connect(
+    memory_limit: int | None, path: Path | str = ":memory:", **config: Any
+) -> duckdb.DuckDBPyConnection:
+    """A new database, in UTC, that spills to the temporary folder."""
     spill = str(scratch.home() / uuid.uuid4().hex)
     config.setdefault("threads", machine.cores())
     config |= {"temp_directory": spill, "python_enable_replacements": False}
     connection = duckdb.connect(
-        config=config | ({"memory_limit": f"{memory_limit}B"} if memory_limit else {})
+        path, config=config | ({"memory_limit": f"{memory_limit}B"} if memory_limit else {})
     )
     return connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
 

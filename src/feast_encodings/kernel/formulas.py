@@ -2,11 +2,10 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 
 from feast_encodings.common.arrays import Floats, to_numpy
@@ -19,6 +18,9 @@ from feast_encodings.definitions.measures import ROWS, WEIGHT, Measure
 from feast_encodings.definitions.statistics.base import Blend
 from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.decay import Decay
+
+if TYPE_CHECKING:
+    from feast_encodings.kernel.numeric import Program
 
 #: The measures that are wanted in each scope.
 Needs = Mapping[Scope, Sequence[Measure]]
@@ -39,6 +41,7 @@ class Formulas:
         self.names = [term.name for term in terms]
         self.needs: dict[Scope, list[Measure]] = {}
         self._weighted = weighted
+        self._aged: set[Scope] = set()
         #: Each shared expression's name, and the first step that can compute it.
         self._shared: dict[str, tuple[str, int]] = {}
         values = {f"f{i}": f"CAST({self._sql(term)} AS DOUBLE)" for i, term in enumerate(terms)}
@@ -55,20 +58,22 @@ class Formulas:
         values = database.query(self._query, seen=pa.table(seen))
         return dict(zip(self.names, map(to_numpy, values.columns), strict=True))
 
-    def finish_at_once(self, seen: dict[str, Any]) -> dict[str, Any]:
-        """The same without a query, on NumPy arrays or numbers. It adds to `seen`."""
-        shared, values = self._functions
-        with np.errstate(all="ignore"):
-            for name, function in shared:
-                seen[name] = function(seen)
-            return {name: function(seen) for name, function in values}
+    def columns(self, *levels: Level) -> dict[str, bool]:
+        """Those of the state at these levels, and whether each is an age."""
+        return {
+            column_of(scope, measure): measure is None
+            for scope, measures in self.needs.items()
+            if scope.level in levels
+            for measure in [*measures, *[None] * (scope in self._aged)]
+        }
 
-    @cached_property
-    def _functions(self) -> list[list[tuple[str, Callable[[Mapping[str, Any]], Any]]]]:
-        from feast_encodings.kernel.numeric import function_of  # its parser is slow to import
+    def program(self) -> "Program":
+        """`finish` without a query. It takes the category's own columns, and then the others."""
+        from feast_encodings.kernel.numeric import program_of  # its parser is slow to import
 
-        shared = [(name, function_of(sql)) for sql, (name, _) in self._shared.items()]
-        return [shared, list(zip(self.names, map(function_of, self._values), strict=True))]
+        inputs = (*self.columns(Level.CATEGORY), *self.columns(Level.OVERALL, Level.ACROSS))
+        steps = tuple((name, sql) for sql, (name, _) in self._shared.items())
+        return program_of(inputs, steps, tuple(self._values))
 
     def _sql(self, term: Term) -> str:
         seen = Evidence(self, Scope(horizon=term.statistic.horizon), term.label_class)
@@ -97,6 +102,7 @@ class Formulas:
             self.needs[scope].append(measure)
         state = column_of(scope, measure)
         if decayed and scope.horizon.half_life:
+            self._aged.add(scope)
             decay = Decay(scope.horizon.half_life)
             return self.once(decay.at_cutoff(state, column_of(scope, None), self.once))
         return state

@@ -56,6 +56,13 @@ class Windows:
         sums = select_list({f"c{n}": f"-c{n}" for n in range(len(self._of_cells.in_cells))})
         return self.database.query(f"SELECT * REPLACE ({sums}) FROM cells", cells=cells)
 
+    def pooled(self, other: "Windows", cells: pa.Table) -> pa.Table:
+        """The cells of another state, which has these measures too, as one category's."""
+        theirs, ours = other._of_cells.in_cells, self._of_cells.in_cells
+        columns = {name: cells[name] for name in [*self._of_cells.place.split(", "), "native"]}
+        columns |= {f"c{n}": cells[f"c{theirs.index(measure)}"] for n, measure in enumerate(ours)}
+        return self.merged(pa.table(columns | {"code": np.zeros(len(cells), np.int8)}))
+
     @property
     def signature(self) -> str:
         """Equal for cells that can be merged, whichever release or executor wrote them."""

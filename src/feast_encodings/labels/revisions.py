@@ -53,14 +53,14 @@ class Change:
     removed: Labels
     added: Labels
 
-    def is_safe_to_subtract(self, key: Sequence[str], *, is_decayed: bool) -> bool:
+    def is_safe_to_subtract(self, key: Sequence[str], is_decayed: bool) -> bool:
         """Whether the rounding error of what is removed stays far below what remains.
 
         Small whole numbers have none. Other labels need a successor in their category that is not
         much smaller, and which under decay weighs more for being later.
         """
         old, target = self.removed.table, self.removed.target
-        if self.removed.are_whole and not is_decayed:
+        if not len(old) or (self.removed.are_whole and not is_decayed):
             return True
         rows = pc.index_in(old[target.event_id], self.added.table[target.event_id])
         if rows.null_count:
@@ -75,9 +75,8 @@ class Change:
         return stays and is_small(LABEL, 1) and (not target.is_weighted or is_small(WEIGHT, 0))
 
 
-def of_events(labels: Labels, ids: pa.Array) -> Labels:
-    found = pc.is_in(labels.table[labels.target.event_id], ids)
-    return labels.take(np.flatnonzero(to_numpy(found)))
+def are_of_events(labels: Labels, ids: pa.Array) -> Mask:
+    return to_numpy(pc.is_in(labels.table[labels.target.event_id], ids))
 
 
 def stands(labels: Labels) -> Mask:

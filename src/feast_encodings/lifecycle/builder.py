@@ -105,7 +105,7 @@ class Builder:
         self.progress("Computing statistics", 0, None)
         visible = [table for table in tables if table.times[0] < cutoff]
         base = self._base if self._base_pieces else None
-        reuse = Reuse(self.archive, base, fit, visible, self._feeds)
+        reuse = Reuse(self.archive, base, fit, visible)
         earlier, lacking = reuse.summaries()
         stored = fit.run(lacking, earlier, lambda: self._feeds(whole), self.archive.tables.put)
         straddling = self._feeds((t, FIRST_INSTANT) for t in visible if t.times[1] >= cutoff)

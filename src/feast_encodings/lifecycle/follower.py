@@ -22,7 +22,8 @@ from feast_encodings.errors import DriftError, about
 from feast_encodings.lifecycle.pushing import PUSHED, pushed_rows
 from feast_encodings.lifecycle.recipe import cutoff_at
 from feast_encodings.lifecycle.views import LiveView
-from feast_encodings.plan.rolling import Rolling, check_rolls
+from feast_encodings.plan.rolling import Rolling
+from feast_encodings.plan.summaries import check_rolls
 from feast_encodings.serving.stream_writer import StreamWriter, spare_shelf, withdraw
 from feast_encodings.versions import pushed
 from feast_encodings.versions.leases import Lease

@@ -8,12 +8,13 @@ from functools import cached_property, partial
 import numpy as np
 import pyarrow as pa
 
-from feast_encodings.common.arrays import decoded, to_numpy
+from feast_encodings.common.arrays import Mask, decoded, to_numpy
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.labels import Labels
-from feast_encodings.labels.revisions import Change, of_events, resolved
+from feast_encodings.labels.revisions import Change, are_of_events, resolved
 from feast_encodings.plan.large_fit import LargeFit, Read
+from feast_encodings.plan.update import Tokens, Update, are_in
 from feast_encodings.sources import interface as source
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.manifest import StoredLabels, Version
@@ -30,7 +31,6 @@ class Reuse:
     fit: LargeFit
     #: This build's files that have a label before its cutoff.
     tables: Sequence[StoredLabels]
-    feeds: Callable[[Chosen], list[Feed]]
 
     def summaries(self) -> tuple[dict[str, list[Read]], list[tuple[list[Feed], list[str]]]]:
         """The cells that are known already; and labels, with the summaries that lack them."""
@@ -43,32 +43,61 @@ class Reuse:
                 since = self.fit.cutoff - nanoseconds(window) if window else FIRST_INSTANT
                 by_start[since].append(name)
         lacking = [
-            (self.feeds((t, s) for t in self.tables), names) for s, names in by_start.items()
+            (self._feeds((t, s) for t in self.tables), names) for s, names in by_start.items()
         ]
-        if earlier and self._unsummarized and not self._change:
-            lacking.append((self.feeds(self._unsummarized), list(earlier)))
+        if earlier and self._unsummarized and not self._is_updated:
+            lacking.append((self._feeds(self._unsummarized), list(earlier)))
         return earlier, lacking
 
     @property
     def used(self) -> int | None:
         """How many revised labels count, if that follows from the base's."""
-        change, base = self._change, self.base
-        return base.rows.used + len(change.added) - len(change.removed) if base and change else None
+        if not (self.base and self.update):
+            return None
+        return self.base.rows.used + len(self.update.change.added) - len(self.update.change.removed)
+
+    @cached_property
+    def update(self) -> Update | None:
+        """None unless the base's labels are all still there, and the new ones fit in memory."""
+        chosen, since, cutoff = self._unsummarized, self._since, self.fit.cutoff
+        if chosen is None:
+            return None
+        if sum(t.rows for t, start in chosen if t.times[1] >= start) > source.ROWS_IN_BATCH:
+            return None
+        new = self._joined(each.before(cutoff) for feed in self._feeds(chosen) for each in feed())
+        old = self._revisions(new, [table for table, start in chosen if start == since], since)
+        if old is None:
+            return None
+        change = Change(
+            resolved(old).before(since), resolved(self._joined([old, new])).before(cutoff)
+        )
+        return Update(self.fit, self._stored, since, change, self._labels_in)
 
     def _cells(self, name: str) -> list[Read] | None:
-        files, stored = self.base.summaries.get(name) if self.base else None, self.archive.tables
-        if not files or self._unsummarized is None or not all(map(stored.has, files)):
-            return None
-        # A memory's summary has lost the order of its labels, so a late one has no place in it.
-        if self.fit.subjects[name].state.scope.horizon.memory and any(
-            max(table.times[0], since) < self._since for table, since in self._unsummarized
-        ):
-            return None
-        cells: list[Read] = [partial(stored.get, file) for file in files]
-        if not self.fit.encoding.target.event_id:
-            return cells
-        changes = self._change and self.fit.changed_by(name, self._change)
-        return cells + changes if changes else None
+        if self._is_updated and self.update:
+            return self.update.cells(name)
+        return self._stored.get(name) if self._can_add_to(name) else None
+
+    @cached_property
+    def _is_updated(self) -> bool:
+        """If not, the new labels are only added, wherever the executor reads them."""
+        return not all(map(self._can_add_to, self._stored)) and bool(self.update)
+
+    def _can_add_to(self, name: str) -> bool:
+        has_memory = self.fit.subjects[name].state.scope.horizon.memory
+        starts = (max(table.times[0], since) for table, since in self._unsummarized or ())
+        is_late = has_memory and any(start < self._since for start in starts)
+        return not (is_late or self.fit.encoding.target.event_id)
+
+    @cached_property
+    def _stored(self) -> dict[str, list[Read]]:
+        """The base's summaries that this build needs, and can go on from."""
+        stored, tables = self.base.summaries if self.base else {}, self.archive.tables
+        return {
+            name: [partial(tables.get, file) for file in files]
+            for name, files in (stored.items() if self._unsummarized is not None else ())
+            if name in self.fit.subjects and all(map(tables.has, files))
+        }
 
     @property
     def _since(self) -> int:
@@ -87,27 +116,41 @@ class Reuse:
             counted[table.sha256] -= bool(counted[table.sha256])
         return None if counted.total() else found
 
-    @cached_property
-    def _change(self) -> Change | None:
-        """Of the events that have a new revision, if they fit in memory."""
-        target, chosen, since = self.fit.encoding.target, self._unsummarized, self._since
-        if not target.event_id or chosen is None:
+    def _labels_in(self, categories: Tokens) -> Labels | None:
+        cutoff = self.fit.cutoff
+        found = self._search(self.tables, partial(are_in, wanted=categories), cutoff)
+        if found is not None and self.fit.encoding.target.event_id:
+            # A later revision may be in another category.
+            found = self._revisions(found, self.tables, cutoff)
+        return found if found is None else resolved(found).before(cutoff)
+
+    def _revisions(
+        self, labels: Labels, tables: Sequence[StoredLabels], before: int
+    ) -> Labels | None:
+        """Those of these labels' events."""
+        if not ((name := labels.target.event_id) and len(labels)):
+            return self._joined([])
+        ids = decoded(labels.table[name]).unique().sort()
+        holding = [table for table in tables if _may_have(table, ids)]
+        return self._search(holding, partial(are_of_events, ids=ids), before)
+
+    def _search(
+        self, tables: Sequence[StoredLabels], wanted: Callable[[Labels], Mask], before: int
+    ) -> Labels | None:
+        """None if it finds too many labels for memory."""
+        feeds = self._feeds(((table, FIRST_INSTANT) for table in tables), wanted)
+        tasks = [partial(_at_most, source.ROWS_IN_BATCH // len(feeds), feed) for feed in feeds]
+        found = self.fit.executor.run(tasks, heavy=False)
+        if None in found:
             return None
-        if sum(t.rows for t, start in chosen if t.times[1] >= start) > source.ROWS_IN_BATCH:
-            return None
-        new = [labels.before(self.fit.cutoff) for feed in self.feeds(chosen) for labels in feed()]
-        nothing = Labels.empty(self.fit.kinds, target)
-        ids = decoded(Labels.concatenated(new or [nothing]).table[target.event_id]).unique().sort()
-        counted = [t for t, start in chosen if start == since and len(ids) and _may_have(t, ids)]
-        tasks = [
-            partial(_revisions, f, ids, since)
-            for f in self.feeds((t, FIRST_INSTANT) for t in counted)
-        ]
-        old = [labels for each in self.fit.executor.run(tasks, heavy=False) for labels in each]
-        return Change(
-            resolved(Labels.concatenated(old or [nothing])).before(since),
-            resolved(Labels.concatenated([*old, *new] or [nothing])).before(self.fit.cutoff),
-        )
+        return self._joined(labels.before(before) for each in found for labels in each or ())
+
+    def _feeds(self, chosen: Chosen, wanted: Callable[[Labels], Mask] | None = None) -> list[Feed]:
+        return self.archive.feeds(chosen, self.fit.kinds, self.fit.encoding.target, wanted)
+
+    def _joined(self, parts: Iterable[Labels]) -> Labels:
+        nothing = Labels.empty(self.fit.kinds, self.fit.encoding.target)
+        return Labels.concatenated(list(filter(len, parts)) or [nothing])
 
 
 def _may_have(table: StoredLabels, ascending: pa.Array) -> bool:
@@ -117,5 +160,6 @@ def _may_have(table: StoredLabels, ascending: pa.Array) -> bool:
     return bool(np.searchsorted(ids, table.ids[0]) < np.searchsorted(ids, table.ids[1], "right"))
 
 
-def _revisions(feed: Feed, ids: pa.Array, before: int) -> list[Labels]:
-    return [of_events(labels.before(before), ids) for labels in feed()]
+def _at_most(most: int, feed: Feed) -> list[Labels] | None:
+    found = list(feed())
+    return found if sum(map(len, found)) <= most else None

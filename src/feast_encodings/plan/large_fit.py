@@ -22,7 +22,7 @@ from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.schemes import Fitted
 from feast_encodings.execute.executor import Address, Executor, Inbox, Message, Result
 from feast_encodings.kernel.asks import Asks
-from feast_encodings.kernel.formulas import Formulas, Seen, formulas_of, needs_by_key
+from feast_encodings.kernel.formulas import Formulas, Seen, formulas_of
 from feast_encodings.kernel.memories import Memories
 from feast_encodings.kernel.state import state_of
 from feast_encodings.kernel.visibility import AtCutoff
@@ -33,9 +33,8 @@ from feast_encodings.keys.tokens import TOKEN, category_hash, token_array, value
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.intake import duplicate_ids
 from feast_encodings.labels.labels import Labels
-from feast_encodings.labels.revisions import Change
 from feast_encodings.plan.batches import each_batch
-from feast_encodings.plan.final import ValueTable, final_terms, held
+from feast_encodings.plan.final import ValueTable, final_terms
 from feast_encodings.plan.parts import (
     NUMBER,
     Split,
@@ -48,6 +47,7 @@ from feast_encodings.plan.parts import (
     tokens_for,
     total,
 )
+from feast_encodings.plan.summaries import measures_by_subject
 from feast_encodings.plan.vocabulary import with_numbers
 
 CATEGORIES_IN_FILE = 1_000_000
@@ -55,8 +55,8 @@ CATEGORIES_IN_FILE = 1_000_000
 Read = Callable[[], pa.Table]
 
 
-class Subject(NamedTuple):
-    """What one summary is of. The key () is all labels together."""
+class Summary(NamedTuple):
+    """The key () is all labels together."""
 
     key: Columns
     state: Windows | Memories
@@ -89,21 +89,9 @@ class LargeFit:
         return _Steps(self.encoding, self.kinds, self.cutoff, self.database)
 
     @property
-    def subjects(self) -> dict[str, Subject]:
+    def subjects(self) -> dict[str, Summary]:
         """By the name of their summary."""
         return self.steps.subjects
-
-    def changed_by(self, name: str, change: Change) -> list[Read] | None:
-        """The cells that bring a summary up to date, or None if rounding could spoil it."""
-        key, state = self.subjects[name]
-        cells = [self.steps.cells(change.added, name)]
-        if len(change.removed):
-            if not (isinstance(state, Windows) and state.is_sums):
-                return None
-            if not change.is_safe_to_subtract(key, is_decayed=bool(state.scope.horizon.half_life)):
-                return None
-            cells.append(state.negated(self.steps.cells(change.removed, name)))
-        return list(map(held, cells))
 
     def check_ids(self, scheme: Fitted, feeds: Sequence[Feed], rows: int) -> None:
         box, split = self.executor.box(), Split(rows // self.executor.rows_in_part + 1)
@@ -201,12 +189,11 @@ class _Steps:
         return formulas_of(final_terms(self.encoding)[0], self.encoding.target)
 
     @cached_property
-    def subjects(self) -> dict[str, Subject]:
+    def subjects(self) -> dict[str, Summary]:
         visibility, target = AtCutoff(self.cutoff, self.encoding.scheme.step), self.encoding.target
         found = (
-            Subject(key, state_of(scope, measures, visibility, target, self.database))
-            for key, needs in needs_by_key(self.formulas)
-            for scope, measures in needs.items()
+            Summary(key, state_of(scope, measures, visibility, target, self.database))
+            for (key, scope), measures in measures_by_subject(self.formulas, target).items()
         )
         return {f"{','.join(each.key)}:{each.state.signature}": each for each in found}
 

@@ -1,62 +1,39 @@
 """State that is moved on from cutoff to cutoff, at the cost of the categories that change.
 
 New labels are merged into their category's cell. Nothing is subtracted: a category that loses a
-label, or gets one too late for its memory, is computed again from the labels, which stay in memory.
+label, or gets one too late for its memory, is computed again from its own labels.
 """
 
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import Floats, Ints, Mask, contiguous, decoded, to_numpy
+from feast_encodings.common.arrays import Floats, Ints, Mask, decoded, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT
 from feast_encodings.definitions.encoding import Encoding
-from feast_encodings.definitions.evidence import Level, Scope
+from feast_encodings.definitions.evidence import Level
 from feast_encodings.definitions.features import terms_of
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.measures import Measure
-from feast_encodings.definitions.schemes import Expanding
-from feast_encodings.definitions.statistics.code import Code
-from feast_encodings.errors import DefinitionError
 from feast_encodings.kernel.asks import Asks
-from feast_encodings.kernel.formulas import column_of, formulas_of, needs_by_key
+from feast_encodings.kernel.formulas import Formulas, formulas_of
 from feast_encodings.kernel.memories import Memories
 from feast_encodings.kernel.state import state_of
 from feast_encodings.kernel.visibility import AtCutoff
 from feast_encodings.kernel.windows import Windows
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.tokens import TOKEN
-from feast_encodings.labels.labels import LABEL, TIME, Labels
+from feast_encodings.labels.labels import LABEL, Labels
 from feast_encodings.labels.revisions import resolved
+from feast_encodings.plan.label_file import ROW, LabelFile
+from feast_encodings.plan.summaries import Subject, by_category, measures_by_subject
 
-_ROW, _MOST_CHUNKS = "__row", 64
-
-#: A key, or () for all labels together, and a scope.
-Subject = tuple[Columns, Scope]
-Part = TypeVar("Part", bound=Sized)
-
-
-def check_rolls(encoding: Encoding) -> Expanding:
-    """Gives the scheme, or raises unless a category's state holds until it gets another label."""
-    scheme = encoding.scheme
-    if not (isinstance(scheme, Expanding) and scheme.every):
-        raise DefinitionError("only a view with Expanding(every=...) can be followed. Give it one.")
-    for name, each in (
-        pair for key in encoding.keys for pair in encoding.statistics_of(key).items()
-    ):
-        is_numbered = isinstance(each, Code) and each.uses_vocabulary
-        if is_numbered or each.horizon.window or not each.is_mergeable:
-            raise DefinitionError(
-                f"'{name}', which is {each.summary}, cannot be followed: quantiles, windows and "
-                "codes numbered by appearance cannot be merged. Move it to a view of its own."
-            )
-    return scheme
+_MOST_CHUNKS = 64
 
 
 @dataclass(frozen=True)
@@ -66,6 +43,7 @@ class Standing:
     encoding: Encoding
     database: Database
     cutoff: int
+    formulas: Mapping[Columns, Formulas]
     measures: Mapping[Subject, Sequence[Measure]]
     #: For each key, the categories by code.
     tokens: Mapping[Columns, pa.ChunkedArray]
@@ -85,7 +63,7 @@ class Standing:
             )
             seen = finder.seen(Asks.at(codes, origin))
             found |= {name: to_numpy(each).astype(float) for name, each in seen.items()}
-        return found
+        return {name: found[name] for name in self.formulas[key].columns(Level.CATEGORY)}
 
     def shared(self) -> dict[Columns, dict[str, float]]:
         """For each key, the state that is not a category's own."""
@@ -105,21 +83,20 @@ class Standing:
 class Rolling:
     def __init__(self, encoding: Encoding, kinds: Mapping[str, Kind], database: Database) -> None:
         formulas = formulas_of(terms_of(encoding.features), encoding.target)
-        measures = {(key, s): m for key, needs in needs_by_key(formulas) for s, m in needs.items()}
+        measures = measures_by_subject(formulas, encoding.target)
         tokens = {key: pa.chunked_array([], TOKEN) for key in formulas}
-        self.now = Standing(encoding, database, FIRST_INSTANT, measures, tokens, {})
+        self.now = Standing(encoding, database, FIRST_INSTANT, formulas, measures, tokens, {})
         event_id = encoding.target.event_id
         #: Here each key is one column of codes.
         self._kinds = {str(key): Kind.INTEGER for key in formulas}
         self._kinds |= {event_id: kinds[event_id]} if event_id else {}
-        self._tables: list[pa.Table] = []
-        #: For each label: whether a cutoff has passed it, and whether it counts now.
-        self._is_met, self._counts = np.zeros((2, 0), bool)
-        self._next_time = FIRST_INSTANT
+        self._file: LabelFile | None = None
+        #: How many labels there were at the last cutoff, and the first time that it did not pass.
+        self._rows, self._next_time = 0, FIRST_INSTANT
 
     def add(self, labels: Labels) -> None:
         """They count from the next `advance` that passes them."""
-        if self._tables and not len(labels):
+        if self._file and not len(labels):
             return
         tokens, table = dict(self.now.tokens), labels.table
         columns = {n: table[n] for n in table.column_names if n not in labels.kinds}
@@ -134,15 +111,12 @@ class Rolling:
             new = np.flatnonzero(numbers < 0)
             numbers[new] = len(known) + np.arange(len(new))
             tokens[key] = pa.chunked_array(
-                _few([*known.chunks, categories.tokens.take(new)], pa.concat_arrays), TOKEN
+                _few([*known.chunks, categories.tokens.take(new)]), TOKEN
             )
             columns[str(key)] = numbers[codes]
-        self._tables = _few(
-            [*self._tables, pa.table(columns)], lambda t: pa.concat_tables(t).combine_chunks()
-        )
-        self._is_met, self._counts = (
-            np.pad(m, (0, len(labels))) for m in (self._is_met, self._counts)
-        )
+        table = pa.table(columns)
+        self._file = self._file or LabelFile(table.schema)
+        self._file.add(table)
         self._next_time = min(self._next_time, int(labels.times.min(initial=LAST_INSTANT)))
         self.now = replace(self.now, tokens=tokens)
 
@@ -151,56 +125,86 @@ class Rolling:
         before, self.now = self.now, replace(self.now, cutoff=cutoff)
         if self._next_time >= cutoff:
             return {}
-        table = pa.concat_tables(self._tables)
-        times, counted = to_numpy(table[TIME]), self._counts
-        is_due = (times < cutoff) & ~self._is_met
-        self._is_met |= is_due
-        self._next_time = int(times.min(initial=LAST_INSTANT, where=~self._is_met))
-        self._counts = counts = self._counting(table, is_due, cutoff)
-        added, removed = counts & ~counted, counted & ~counts
-        codes = {key: to_numpy(table[str(key)]) for key in before.tokens}
-        codes[()] = np.zeros(len(table), np.int8)
-        changed = {key: np.unique(each[added | removed]) for key, each in codes.items()}
-        is_late = added & (times < before.cutoff)
+        assert self._file
+        added, removed = self._change(self._file, before.cutoff, cutoff)
+        first = self._file.first_time(cutoff)
+        self._rows, self._next_time = self._file.rows, LAST_INSTANT if first is None else first
+        late = added.where(added.times < before.cutoff)
+        changed = {key: _categories(key, added, removed) for key in [*before.tokens, ()]}
+        spoiled = {
+            (key, scope): _categories(key, removed, *[late] * bool(scope.horizon.memory))
+            for key, scope in before.measures
+        }
+        anew = self._labels_in(self._file, spoiled, cutoff)
 
         def moved_on(subject: Subject) -> pa.Table:
-            key, state, wanted = subject[0], self.now.state(subject), added
-            spoiled = codes[key][removed | is_late if subject[1].horizon.memory else removed]
-            if len(spoiled):
-                wanted = added | (counts & _among(codes[key], spoiled))
-            labels = self._labels(table.filter(wanted))
-            new = state.cells(labels.at(labels.times).append_column("code", [codes[key][wanted]]))
-            old = before.cells.get(subject, new.slice(0, 0))
+            key, state, again = subject[0], self.now.state(subject), spoiled[subject]
+            parts = [added.where(~_among(_codes(added, key), again))]
+            parts += [anew.where(_among(_codes(anew, key), again))] if anew and len(again) else []
+            new = [
+                state.cells(p.at(p.times).append_column("code", [_codes(p, key)])) for p in parts
+            ]
+            old = before.cells.get(subject, new[0].slice(0, 0))
             is_changed = _among(known := to_numpy(old["code"]), changed[key])
-            held = old.filter(is_changed & ~_among(known, spoiled))
-            merged = state.merged(pa.concat_tables([held, new], promote_options="permissive"))
+            held = old.filter(is_changed & ~_among(known, again))
+            merged = state.merged(pa.concat_tables([held, *new], promote_options="permissive"))
             whole = pa.concat_tables(
                 [old.filter(~is_changed), merged], promote_options="permissive"
             )
             return whole.combine_chunks() if whole["code"].num_chunks > _MOST_CHUNKS else whole
 
-        cells = in_parallel(moved_on, before.measures)
-        self.now = replace(self.now, cells=dict(zip(before.measures, cells, strict=True)))
+        own = [subject for subject in before.measures if subject[0] or not len(removed)]
+        cells = dict(zip(own, in_parallel(moved_on, own), strict=True))
+        for subject in before.measures.keys() - own:
+            parts = by_category(subject[1], list(before.tokens))
+            overall, of_parts = self.now.state(subject), self.now.state(parts)
+            assert isinstance(overall, Windows)
+            assert isinstance(of_parts, Windows)
+            cells[subject] = overall.pooled(of_parts, cells[parts])
+        self.now = replace(self.now, cells=cells)
         return {key: each for key, each in changed.items() if key and len(each)}
 
-    def _counting(self, table: pa.Table, is_due: Mask, cutoff: int) -> Mask:
-        if not (event_id := self.now.encoding.target.event_id):
-            return self._counts | is_due
-        ids = table[event_id]
-        is_touched = to_numpy(pc.is_in(ids, contiguous(ids.filter(is_due)))) & self._is_met
-        rows = table.filter(is_touched).append_column(_ROW, [np.flatnonzero(is_touched)])
-        counts: Mask = self._counts & ~is_touched
-        counts[to_numpy(resolved(self._labels(rows)).before(cutoff).table[_ROW])] = True
-        return counts
+    def _change(self, file: LabelFile, since: int, cutoff: int) -> tuple[Labels, Labels]:
+        """The labels that have begun to count, and those that no longer do."""
+        due = pa.concat_tables(
+            [
+                file.between(range(self._rows), since, cutoff),
+                file.between(range(self._rows, file.rows), FIRST_INSTANT, cutoff),
+            ]
+        )
+        event_id, met = self.now.encoding.target.event_id, due.slice(0, 0)
+        if event_id and self._rows:
+            met = file.having({event_id: due[event_id]}, since)
+            met = met.filter(to_numpy(met[ROW]) < self._rows)
+        old = self._counting(met, since)
+        new = self._counting(pa.concat_tables([met, due]).combine_chunks(), cutoff)
+        was, is_now = to_numpy(old.table[ROW]), to_numpy(new.table[ROW])
+        return new.where(~np.isin(is_now, was)), old.where(~np.isin(was, is_now))
 
-    def _labels(self, table: pa.Table) -> Labels:
-        return Labels(table, self._kinds, self.now.encoding.target)
+    def _labels_in(
+        self, file: LabelFile, categories: Mapping[Subject, Ints], cutoff: int
+    ) -> Labels | None:
+        wanted: dict[str, Ints] = {}
+        for (key, _), codes in categories.items():
+            if key and len(codes):
+                wanted[str(key)] = np.union1d(codes, wanted.get(str(key), codes))
+        if not wanted:
+            return None
+        found = file.having(wanted, cutoff)
+        if event_id := self.now.encoding.target.event_id:  # a later revision may have another key
+            found = file.having({event_id: found[event_id]}, cutoff)
+        return self._counting(found, cutoff)
+
+    def _counting(self, table: pa.Table, cutoff: int) -> Labels:
+        return resolved(Labels(table, self._kinds, self.now.encoding.target)).before(cutoff)
 
 
-def ages_of(scopes: Sequence[Scope]) -> list[str]:
-    """The columns of a category's own state that grow with the cutoff."""
-    own = (scope for scope in scopes if scope.level is Level.CATEGORY)
-    return [column_of(scope, None) for scope in own if scope.horizon.half_life]
+def _codes(labels: Labels, key: Columns) -> Ints:
+    return to_numpy(labels.table[str(key)]) if key else np.zeros(len(labels), np.int8)
+
+
+def _categories(key: Columns, *parts: Labels) -> Ints:
+    return np.unique(np.concatenate([_codes(labels, key) for labels in parts]))
 
 
 def _among(codes: Ints, some: Ints) -> Mask:
@@ -210,8 +214,8 @@ def _among(codes: Ints, some: Ints) -> Mask:
     return found
 
 
-def _few(parts: list[Part], joined: Callable[[list[Part]], Part]) -> list[Part]:
+def _few(chunks: list[pa.Array]) -> list[pa.Array]:
     """With the last two joined while they are of a size, so that each row is copied seldom."""
-    while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]):
-        parts = [*parts[:-2], joined(parts[-2:])]
-    return parts
+    while len(chunks) > 1 and len(chunks[-2]) <= 2 * len(chunks[-1]):
+        chunks = [*chunks[:-2], pa.concat_arrays(chunks[-2:])]
+    return chunks

@@ -16,9 +16,12 @@ from typing import Any, NamedTuple, Protocol
 from pydantic import model_validator
 
 from feast_encodings.definitions.clock import EPOCH
-from feast_encodings.definitions.features import Feature
-from feast_encodings.definitions.keys import Bins
+from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.features import Feature, terms_of
+from feast_encodings.definitions.keys import Bins, Columns
 from feast_encodings.errors import VersionError
+from feast_encodings.kernel.finisher import Finisher
+from feast_encodings.kernel.formulas import Formulas, formulas_of
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.tokens import BOUNDARY, category_hash
 from feast_encodings.versions.record import NewerFormat, Part, Record, StoredEncoding
@@ -114,6 +117,20 @@ class Contents(Record):
 
         return plan
 
+    def finishers(
+        self, shared: Sequence[Mapping[str, float | None]], elapsed: int
+    ) -> list[Finisher | None]:
+        """For each section that has terms, where the buckets hold state."""
+        formulas = self._formulas
+        return [
+            Finisher(formulas[section.columns], own, elapsed) if section.fallbacks else None
+            for section, own in zip(self.sections, shared, strict=True)
+        ]
+
+    @cached_property
+    def _formulas(self) -> dict[Columns, Formulas]:
+        return served_formulas(self.definition)
+
     @property
     def places(self) -> Iterator[Place]:
         for number, section in enumerate(self.sections):
@@ -194,6 +211,10 @@ class FirstPointer(Pointer):
         # Its seal names no bucket, but any category in it does.
         _, first, *more = body[_categories_start(body) :].split(BOUNDARY, 2)
         return None if more and category_hash(first) % place.buckets != place.bucket else (body, 1)
+
+
+def served_formulas(encoding: Encoding) -> dict[Columns, Formulas]:
+    return formulas_of(terms_of(encoding.features), encoding.target)
 
 
 def pack(categories: Sequence[bytes], values: bytes) -> bytes:

@@ -164,8 +164,8 @@ class Reader:
                 found = {c: stream.changed(number, c) or row for c, row in found.items()}
             read.append((section, [found[category] for category in categories]))
             rows = np.frombuffer(b"".join(read[-1][1]), "<f8").reshape(-1, len(section.fallbacks))
-            if stream:
-                terms |= stream.terms(number, section, rows)
+            if finisher := stream and stream.finishers[number]:
+                terms |= finisher.terms(rows)
             else:
                 terms.update(zip(section.fallbacks, rows.T, strict=True))
         values = assemble(

@@ -5,26 +5,18 @@ a read finishes it. Its shelf has each category's state as of one cutoff, in buc
 for each later step with the categories that changed. One *head* row says how many there are.
 """
 
-import math
 import threading
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from feast_encodings.common.arrays import Floats
 from feast_encodings.definitions.clock import nanoseconds
-from feast_encodings.definitions.features import terms_of
-from feast_encodings.definitions.keys import Columns
 from feast_encodings.errors import VersionError
-from feast_encodings.kernel.formulas import Formulas, formulas_of
-from feast_encodings.plan.rolling import ages_of
+from feast_encodings.kernel.finisher import Finisher
 from feast_encodings.serving import fetch
 from feast_encodings.serving.fetch import READER_WAITS, Fetch
-from feast_encodings.serving.layout import Contents, Place, Pointer, Section, unpack_all
+from feast_encodings.serving.layout import Contents, Place, Pointer, unpack_all
 from feast_encodings.versions.record import Record
 
 HEAD_ROW = "stream"
@@ -71,12 +63,6 @@ class Shelf:
         self.changes = [{} for _ in self.contents.sections]
         self._counts = [0] * len(self.changes)
 
-    @cached_property
-    def formulas(self) -> dict[Columns, tuple[Formulas, list[str]]]:
-        encoding = self.contents.definition
-        found = formulas_of(terms_of(encoding.features), encoding.target)
-        return {key: (each, ages_of(list(each.needs))) for key, each in found.items()}
-
     def catch_up(self, head: Head) -> Fetch[bool]:
         """False if a delta is lost."""
         lacking = [
@@ -107,26 +93,10 @@ class Stream:
             change = change[2]
         return change[1] if change else None
 
-    def terms(self, number: int, section: Section, rows: Floats) -> dict[str, Floats]:
-        formulas, ages = self.shelf.formulas[section.columns]
-        # NumPy is several times faster on single numbers than on arrays of one.
-        seen = dict(zip(section.fallbacks, rows[0] if len(rows) == 1 else rows.T, strict=True))
-        for name in ages:
-            seen[name] = seen[name] + self._elapsed
-        found = formulas.finish_at_once(seen | self._shared[number])
-        values = np.array(list(found.values())).reshape(len(found), len(rows))
-        return dict(zip(found, values, strict=True))
-
     @cached_property
-    def _elapsed(self) -> float:
-        return float(nanoseconds(self.head.cutoff - self.head.shelf.cutoff))
-
-    @cached_property
-    def _shared(self) -> Sequence[dict[str, np.float64]]:
-        return [
-            {name: np.float64(math.nan if value is None else value) for name, value in each.items()}
-            for each in self.head.shared
-        ]
+    def finishers(self) -> list[Finisher | None]:
+        elapsed = nanoseconds(self.head.cutoff - self.head.shelf.cutoff)
+        return self.shelf.contents.finishers(self.head.shared, elapsed)
 
 
 def stream_of(head: Head, contents: Contents, earlier: Stream | None) -> Fetch[Stream | None]:

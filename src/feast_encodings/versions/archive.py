@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+import numpy as np
 import pyarrow as pa
 
+from feast_encodings.common.arrays import Mask
 from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.definitions.keys import Columns
@@ -181,13 +183,18 @@ class Archive:
             self.folder.filesystem.rm(self.staging.path, recursive=True)
 
     def feeds(
-        self, chosen: Iterable[tuple[StoredLabels, int]], kinds: Mapping[str, Kind], target: Target
+        self,
+        chosen: Iterable[tuple[StoredLabels, int]],
+        kinds: Mapping[str, Kind],
+        target: Target,
+        wanted: Callable[[Labels], Mask] | None = None,
     ) -> list[Feed]:
-        """The labels in these files, each from a time on."""
+        """The labels in these files, each from a time on, or only the `wanted` ones."""
         tables = self.tables
 
         def read(stored: StoredLabels, since: int) -> list[Labels]:
-            return [Labels(tables.get(stored), kinds, target).since(since)]
+            labels = Labels(tables.get(stored), kinds, target).since(since)
+            return [labels.take(np.flatnonzero(wanted(labels))) if wanted else labels]
 
         return bundled(
             (partial(read, t, since), t.rows) for t, since in chosen if t.times[1] >= since
