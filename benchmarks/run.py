@@ -8,17 +8,19 @@ import lifetime
 import offline
 import online
 import quality
+import refresh
 import scale
 import streaming
 import tools
 
+MODULES = offline, online, tools, scale, every_statistic, lifetime, quality, streaming, refresh
 BENCHMARKS = {
     name.removeprefix("run_"): function
-    for module in (offline, online, tools, scale, every_statistic, lifetime, quality, streaming)
+    for module in MODULES
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
-ON_REQUEST = ("scale", "spark", "schemes", "lifetime", "quality", "follow")
+ON_REQUEST = ("scale", "spark", "schemes", "lifetime", "quality", "follow", "hourly", "corrections")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

@@ -70,7 +70,7 @@ def run_follow(seconds=300):
                 written = bytes_written() - before
                 print(f"1,000 labels wrote {written:,} bytes, {written / full:.2%} of a version.")
                 _under_load(repo, view, psutil.Process(follower.pid), seconds)
-                _reads(repo, view, port)
+                compare_reads("while following", SHAPE, repo, view, port)
             finally:
                 follower.terminate()
 
@@ -106,10 +106,10 @@ def _under_load(repo, view, follower, seconds):
     print(f"The follower and the log, at each fifth of the run: {'; '.join(samples)}.")
 
 
-def _reads(repo, view, port):
+def compare_reads(how, shape, repo, view, port):
     """Against a stock view of the skewed requests' categories. Decay moves our values meanwhile."""
     requests = {
-        rows: online.requests_of(SHAPE, count, rows) for rows, count in ((1, 2_000), (1_000, 40))
+        rows: online.requests_of(shape, count, rows) for rows, count in ((1, 2_000), (1_000, 40))
     }
     keys = {key for each in requests.values() for request in each for key in request["k0"]}
     with repo_of(provider="local", project="stock", **on_redis(port)) as stock:
@@ -120,6 +120,4 @@ def _reads(repo, view, port):
             stock.store.materialize(START, END)
         calls = online.readers(repo, view, stock, [ordinary])
         for rows, each in requests.items():
-            online.compare_reads(
-                f"read of {rows:,} while following", calls, names(view)[:3], each, [50]
-            )
+            online.compare_reads(f"read of {rows:,} {how}", calls, names(view)[:3], each, [50])

@@ -195,6 +195,19 @@ def revised(draw, scheme, target=None):
     return [*rows.values(), *list(rows.values())[::5]], definition
 
 
+@st.composite
+def mergeable(draw, target):
+    """A source, perhaps revised, and a definition whose state holds from one cutoff to the next."""
+    if target != "matured" and draw(st.booleans()):
+        source, definition = draw(revised("Expanding", target))
+    else:
+        source, definition = draw(sources()), draw(definitions("Expanding", target))
+    statistics = definition["statistics"].items()
+    kept = {name: s for name, s in statistics if s.is_mergeable and not s.horizon.window}
+    changes = {"statistics": kept or {"n": Count()}, "scheme": Expanding(5 * oracle.UNIT)}
+    return source, definition | changes
+
+
 def table_of(rows):
     columns = {name: pa.array([row[name] for row in rows], kind) for name, kind in SCHEMA.items()}
     for name, field in (("event_timestamp", "at"), ("known", "known")):

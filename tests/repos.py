@@ -128,6 +128,12 @@ def assert_close(actual, expected, message=""):
     )
 
 
+def assert_same_online(repo, other, view, keys):
+    actual, expected = repo.online(keys, view), other.online(keys, view)
+    for feature in view.features:
+        assert_close(actual[feature.name], expected[feature.name], feature.name)
+
+
 def assert_identical(actual, expected, message=""):
     np.testing.assert_array_equal(floats(actual), floats(expected), err_msg=message)
 
@@ -141,6 +147,7 @@ def short_of_memory():
         patch("feast_encodings.sources.interface.ROWS_IN_BATCH", 7),
         patch("feast_encodings.labels.feeds.LABELS_IN_BATCH", 7),
         patch("feast_encodings.plan.large_fit.CATEGORIES_IN_FILE", 3),
+        patch("feast_encodings.plan.anchors.LEAST_CATEGORIES", 0),
         patch("feast_encodings.plugin.historical.streaming.ROWS_IN_BATCH", 15),
     ):
         yield

@@ -468,7 +468,10 @@ def online_bytes(repo):
 
 def die_after_the_buckets(*args):
     write_rows = publisher.write_rows
-    publisher.write_rows = lambda *a: (write_rows(*a), os.kill(os.getpid(), signal.SIGKILL))
+    publisher.write_rows = lambda *a, **k: (
+        write_rows(*a, **k),
+        os.kill(os.getpid(), signal.SIGKILL),
+    )
     call(*args)
 
 

@@ -22,11 +22,9 @@ import oracle
 from cases import (
     TARGETS,
     applied,
-    definitions,
     instant,
     keys_of,
-    revised,
-    sources,
+    mergeable,
     strangers,
     table_of,
 )
@@ -60,15 +58,8 @@ KEYS = {"k": ["a", "b", "c", "unseen", None]}
 @given(strangers, st.data())
 def test_every_formula_at_every_step_equals_the_oracle(target, others, data):
     """The source's rows come in three parts and out of order, so some are late."""
-    if target != "matured" and data.draw(st.booleans()):
-        source, definition = data.draw(revised("Expanding", target))
-    else:
-        source, definition = data.draw(sources()), data.draw(definitions("Expanding", target))
-    kept = definition["statistics"].items()
-    definition["statistics"] = {
-        n: s for n, s in kept if s.is_mergeable and not s.horizon.window
-    } or {"n": Count()}
-    definition["scheme"], readers = Expanding(5 * oracle.UNIT), source[:4] + others
+    source, definition = data.draw(mergeable(target))
+    readers = source[:4] + others
     with (
         applied(source, definition) as (repo, view),
         repo.encodings._unpinned(view, AuthzedAction.DESCRIBE) as opened,

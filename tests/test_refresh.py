@@ -13,7 +13,7 @@ from feast import FileSource
 from feast_encodings import Code, Count, DataError, KFold, Max, Mean, Median, Std, WoE
 from feast_encodings.sources import parquet
 from feast_encodings.versions.tables import Tables
-from repos import DAY, HOUR, START, Repo, assert_close, day
+from repos import DAY, HOUR, START, Repo, assert_close, assert_same_online, day
 
 FOLDER = FileSource(path="events", timestamp_field="event_timestamp")
 MERGEABLE = {
@@ -87,9 +87,7 @@ def test_a_refresh_equals_a_full_build(tmp_path, change):
     for end in (6, 7, 12):
         for each in (repo, fresh):
             each.materialize(day(end))
-        actual, expected = repo.online(keys, view), fresh.online(keys, view)
-        for feature in view.features:
-            assert_close(actual[feature.name], expected[feature.name], feature.name)
+        assert_same_online(repo, fresh, view, keys)
         refreshed, full = repo.encodings.live("risk"), fresh.encodings.live("risk")
         assert refreshed.rows == full.rows
         assert refreshed.information_value == pytest.approx(full.information_value)

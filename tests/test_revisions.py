@@ -19,6 +19,7 @@ from feast_encodings import (
     Max,
     Mean,
     Median,
+    Min,
     Quantile,
     RequestError,
     Std,
@@ -26,9 +27,10 @@ from feast_encodings import (
     WoE,
 )
 from feast_encodings.kernel.visibility import NEVER, Timeline
+from feast_encodings.plan.large_fit import _Steps
 from feast_encodings.sklearn import TargetEncoder
 from feast_encodings.versions.tables import Tables
-from repos import DAY, HOUR, Repo, assert_close, day, either_memory
+from repos import DAY, HOUR, Repo, assert_close, assert_same_online, day, either_memory
 
 REVISED = Target("y", known_at="at", event_id="payment")
 PLAIN = {"m": Mean(0), "n": Count()}
@@ -149,9 +151,7 @@ def test_a_refresh_equals_a_full_build(tmp_path, change):
     for end in (7, 8):
         for each in (repo, fresh):
             each.materialize(day(end))
-        actual, expected = repo.online(keys, view), fresh.online(keys, view)
-        for feature in view.features:
-            assert_close(actual[feature.name], expected[feature.name], feature.name)
+        assert_same_online(repo, fresh, view, keys)
         refreshed, full = repo.encodings.live("risk"), fresh.encodings.live("risk")
         assert (refreshed.rows, refreshed.values[0].rows) == (full.rows, full.values[0].rows)
 
@@ -167,6 +167,26 @@ def test_a_revision_of_an_old_label_reads_only_the_file_that_has_it(repo):
         assert repo.encodings.build("risk", day(7)).rows.used == 350
     old = {call.args[1] for call in read.call_args_list} & set(repo.label_tables(before))
     assert [table.ids for table in old] == [(0, 49)]
+
+
+@pytest.mark.parametrize("ids", [int, str])
+@pytest.mark.parametrize("change", ["a new label", "another key", "a backdated revision"])
+def test_a_revision_computes_only_its_own_categories_again(repo, ids, change):
+    """Whatever the statistic, where a label cannot just be subtracted."""
+
+    def write(number, rows):
+        repo.write(rows.assign(payment=rows.payment.map(ids)), f"events/{number}")
+
+    for number in range(6):
+        others = [(1_000 + number * 500 + n, f"other{n}", n % 2, number) for n in range(500)]
+        write(number, day_of(number, others))
+    statistics = HORIZONS | {"s": Std(half_life=DAY), "min": Min(), "max": Max()}
+    repo.apply(source=FOLDER, target=REVISED, statistics=statistics)
+    repo.encodings.build("risk", day(6))
+    write(6, payments(*CHANGES[change]))
+    with patch.object(_Steps, "cells", autospec=True, side_effect=_Steps.cells) as grouped:
+        assert repo.encodings.build("risk", day(7)).rows.used == 3_300
+    assert 0 < max(len(call.args[1]) for call in grouped.call_args_list) < 100
 
 
 def test_the_audit_catches_an_engine_that_keeps_replaced_labels(repo):

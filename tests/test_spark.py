@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from datetime import timedelta
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,7 @@ from feast_encodings import (
     Target,
     WoE,
 )
+from feast_encodings.plan import anchors
 from repos import Repo, assert_close, day, ours
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("spark")]
@@ -191,6 +193,21 @@ def test_revisions(spark, tmp_path, scheme):
         assert_close(online[name], values, name)
     for name, values in oracle.encode(view.encoding, rows, rows, None if timed else 90).items():
         assert_close(offline[name], values, name)
+
+
+def test_a_refresh_stores_only_its_changes(spark, tmp_path):
+    repo, target = on_spark(tmp_path), Target("amount", known_at="known")
+    statistics = HORIZONS | {"s": Std(half_life=20 * MINUTE)}
+    view = repo.apply(
+        keys=["a"], scheme=Expanding(15 * MINUTE), target=target, statistics=statistics
+    )
+    with patch.object(anchors, "LEAST_CATEGORIES", 0):
+        for end in (30, 90):
+            repo.materialize(instant(end))
+    assert repo.encodings.live("risk").anchor == "v1"
+    online = repo.online(keys_of(READERS), view)
+    for name, values in oracle.encode(view.encoding, ROWS, READERS, 90, online=True).items():
+        assert_close(online[name], values, name)
 
 
 @pytest.mark.parametrize("scheme", [KFold("uid", noise=0.5), Expanding(15 * MINUTE)])

@@ -82,8 +82,8 @@ class Drift(Part):
 
 def diff(archive: Archive, before: Version, after: Version) -> Drift:
     """Weighted by the labels of `after`; if it has none, by those of `before`."""
-    tables, keys = {values.columns: archive.values(values) for values in after.values}, []
-    for old in (archive.values(values) for values in before.values if values.columns in tables):
+    tables, keys = {table.columns: table for table in archive.values(after)}, []
+    for old in (table for table in archive.values(before) if table.columns in tables):
         new = tables[old.columns]
         counts = to_numpy(new.table[count_name(new.columns)])
         traffic = new if counts.sum() else old
@@ -115,7 +115,7 @@ def against_data(archive: Archive, version: Version, data: pa.Table, name: str) 
     rows, bins, keys = TableRows(data), version.definition.bins, []
     if not data.num_rows:
         raise RequestError(f"{name} has no rows. Pass some traffic.")
-    for old in map(archive.values, version.values):
+    for old in archive.values(version):
         given = {c: rows.column(version.definition.column_for(c), "a key") for c in old.columns}
         traffic = pa.table({c: values_by(bins, c, given[c], version.kinds[c]) for c in given})
         wanted = _wanted(traffic, old.columns, version.kinds)

@@ -5,10 +5,12 @@ NaN stands for null. So each formula is written once, and finishes state offline
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import sqlglot
 from sqlglot import expressions as sql
 
@@ -42,12 +44,21 @@ _OF_SEVERAL: dict[type, str] = {
     sql.Coalesce: "coalesce({}, {})",
     sql.Nullif: "nullif({}, {})",
 }
+
+
+def _in_arrow(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Arrow calls the C library as `math` does. NumPy's own code differs in the last bit, so a
+    value would depend on how many rows were read with it."""
+    found = function(*(pa.array(each) if np.ndim(each) else float(each) for each in arguments))
+    return np.float64(found.as_py()) if isinstance(found, pa.Scalar) else found.to_numpy()
+
+
 _FOR_ARRAYS = {
     "number": np.float64,
-    "exp": np.exp,
-    "ln": np.log,
+    "exp": partial(_in_arrow, pc.exp),
+    "ln": partial(_in_arrow, pc.ln),
     "sqrt": np.sqrt,
-    "power": np.power,
+    "power": partial(_in_arrow, pc.power),
     "greatest": np.fmax,
     "least": np.fmin,
     "is_null": np.isnan,

@@ -21,6 +21,7 @@ from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.intake import check_positive
 from feast_encodings.labels.labels import Labels
 from feast_encodings.labels.revisions import resolved
+from feast_encodings.lifecycle.anchoring import Anchoring
 from feast_encodings.lifecycle.progress import Progress
 from feast_encodings.lifecycle.recipe import Recipe
 from feast_encodings.lifecycle.reuse import Chosen, Reuse
@@ -29,7 +30,7 @@ from feast_encodings.plan.encoder import Encoder
 from feast_encodings.plan.large_fit import Stored
 from feast_encodings.sources import interface as source
 from feast_encodings.sources.interface import Piece
-from feast_encodings.versions.archive import Archive, stored_values
+from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.manifest import (
     AFTER_CUTOFF,
     REPLACED,
@@ -104,10 +105,10 @@ class Builder:
             fit.check_ids(scheme, self._feeds(whole), sum(table.rows for table in tables))
         self.progress("Computing statistics", 0, None)
         visible = [table for table in tables if table.times[0] < cutoff]
-        base = self._base if self._base_pieces else None
-        reuse = Reuse(self.archive, base, fit, visible)
+        reuse = Reuse(self.archive, self._anchoring.summarized, fit, visible)
         earlier, lacking = reuse.summaries()
-        stored = fit.run(lacking, earlier, lambda: self._feeds(whole), self.archive.tables.put)
+        put, anchor = self.archive.tables.put, self._anchoring.anchor
+        stored = fit.run(lacking, earlier, lambda: self._feeds(whole), put, anchor)
         straddling = self._feeds((t, FIRST_INSTANT) for t in visible if t.times[1] >= cutoff)
         before = sum(table.rows for table in visible if table.times[1] < cutoff)
         before += sum(
@@ -129,6 +130,11 @@ class Builder:
         if newest is None or newest.kinds != intake.kinds:
             return None
         return newest if newest.definition.reads_as(intake.encoding) else None
+
+    @cached_property
+    def _anchoring(self) -> Anchoring:
+        base = self._base if self._base_pieces else None
+        return Anchoring(self.archive, base, self.recipe.encoding, nanoseconds(self.cutoff))
 
     @cached_property
     def _vocabularies(self) -> dict[Columns, pa.Table]:
@@ -201,13 +207,11 @@ class Builder:
             rows=RowCounts(read=read, used=used, skipped=skipped),
             kinds=self.recipe.intake.kinds,
             hash_algorithm=hashing.ALGORITHM,
-            values=tuple(
-                stored_values(k, stored.fallbacks[k], f) for k, f in stored.values.items()
-            ),
             vocabularies=tuple(map(self.archive.put_vocabulary, stored.vocabularies.values())),
             summaries={name: tuple(files) for name, files in stored.summaries.items()},
             information_value=stored.information,
-            **self.archive.pages.fields(pieces, self._base if self._base_pieces else None),
+            **self._anchoring.fields(stored),
+            **self.archive.pages.fields(pieces, self._anchoring.base),
         ).identified(pieces)
         return draft.model_copy(update={"fingerprint": draft.inputs})
 

@@ -33,7 +33,7 @@ def values_table(archive: Archive, version: Version, key: str | None) -> pa.Tabl
 
 
 def _of_key(archive: Archive, version: Version, key: Key) -> pa.Table:
-    values = archive.values(next(v for v in version.values if v.columns == key.grouping)).table
+    values = archive.final(version).table(key.grouping).table
     terms = {
         name: to_numpy(values[name]) for name in values.column_names if name not in key.grouping
     }

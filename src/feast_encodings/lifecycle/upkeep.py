@@ -187,6 +187,7 @@ def _unneeded(
     pins = ((archive.pins.read(name) or b"").decode() for name in archive.pins.names())
     # The newest always stays, so that no id is ever used twice.
     safe = {*spared, *pins, *head.recent, *head.rejected, *ids[-max(keep, 1) :]}
+    safe |= {archive.get(newest).anchor for newest in ids[-1:]}  # the next build starts from it
     oldest, old, needed = datetime.now(UTC) - (older_than or timedelta(0)), [], set()
     for version in map(archive.get, ids):
         if version.id in safe or version.created_at > oldest:

@@ -6,7 +6,7 @@ version, they stand for its labels in the next build.
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Generic, NamedTuple
 
@@ -33,6 +33,7 @@ from feast_encodings.keys.tokens import TOKEN, category_hash, token_array, value
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.intake import duplicate_ids
 from feast_encodings.labels.labels import Labels
+from feast_encodings.plan.anchors import Anchor, Unfinished, changes_from, keeps_state, state_table
 from feast_encodings.plan.batches import each_batch
 from feast_encodings.plan.final import ValueTable, final_terms
 from feast_encodings.plan.parts import (
@@ -73,6 +74,29 @@ class Stored(Generic[Result]):
     vocabularies: dict[Columns, pa.Table]
     #: For each group of new labels, how many counted at the cutoff.
     used: Sequence[int] = ()
+    #: If there are any, `values` has state. With an anchor, it has only the changes from that.
+    states: dict[Columns, Unfinished] = field(default_factory=dict)
+    anchor: Anchor | None = None
+
+    def add(self, part: "_Finished[Result]") -> None:
+        self.values.setdefault(part.key, []).append(part.file)
+        self.fallbacks[part.key] = part.fallbacks
+        for name, value in part.sums.items():
+            self.information[name] = self.information.get(name, 0) + value
+        if part.state:
+            earlier = self.states[part.key].categories if part.key in self.states else 0
+            self.states[part.key] = replace(part.state, categories=earlier + part.state.categories)
+
+
+@dataclass(frozen=True)
+class _Finished(Generic[Result]):
+    """One part of a key's categories."""
+
+    key: Columns
+    file: Result
+    fallbacks: Mapping[str, float]
+    sums: Mapping[str, float]
+    state: Unfinished | None
 
 
 @dataclass(frozen=True)
@@ -119,11 +143,12 @@ class LargeFit:
         earlier: Mapping[str, Sequence[Read]],
         everything: Callable[[], Sequence[Feed]],
         store: Callable[[pa.Table], Result],
+        anchor: Anchor | None = None,
     ) -> Stored[Result]:
         """`new` has groups of feeds, each with the summaries that lack its labels. `everything`
-        gives all the labels, which ordinal codes need."""
+        gives all the labels, which ordinal codes need. With an `anchor`, no summary is stored."""
         executor, steps = self.executor, self.steps
-        cells, sizes, parts, merged, shared, files = (executor.box() for _ in range(6))
+        cells, sizes, parts, merged, shared, files, tally = (executor.box() for _ in range(7))
         with logged("Grouped labels into cells") as step:
             for group, (feeds, names) in enumerate(new):
                 work = partial(steps.post_labels, cells, sizes, group, names)
@@ -140,13 +165,16 @@ class LargeFit:
         counts = {
             key: totals[steps.listing[key]] // CATEGORIES_IN_FILE + 1 for key in steps.formulas
         }
+        if anchor and all(counts[key] <= 2 * len(each) + 1 for key, each in anchor.files.items()):
+            counts = {key: len(each) for key, each in anchor.files.items()}
+        else:  # its parts would no longer fit in memory
+            anchor = None
         with logged("Merged cells and stored final values", step.rows):
             executor.step(cells, partial(steps.to_parts, parts, counts), [parts])
             executor.start([partial(steps.every_part, parts, counts)], [parts])
             executor.drop(cells)
-            executor.step(
-                parts, partial(steps.merge, merged, shared, files, store), [merged, shared, files]
-            )
+            boxes = merged, shared, files, tally
+            executor.step(parts, partial(steps.merge, *boxes, None if anchor else store), boxes)
             executor.drop(parts)
             seen = dict(executor.results(shared, steps.shared_state))
             vocabularies = large_vocabularies(
@@ -157,17 +185,14 @@ class LargeFit:
                 everything,
                 executor,
             )
-            finished = list(
-                executor.results(merged, partial(steps.finish, seen, vocabularies, store))
-            )
+            is_state = keeps_state(self.encoding, total(gathered(executor, tally), "categories"))
+            finish = partial(steps.finish, seen, vocabularies, store, is_state, anchor)
+            finished = list(executor.results(merged, finish))
         used = [total(found, f"labels {group}") for group in range(len(new))]
-        stored: Stored[Result] = Stored({}, {}, {}, {}, dict(self.vocabularies), used)
+        stored: Stored[Result] = Stored({}, {}, {}, {}, dict(self.vocabularies), used, {}, anchor)
         stored.vocabularies.update({key: table for key, (table, _) in vocabularies.items()})
-        for key, file, fallbacks, sums in finished:
-            stored.values.setdefault(key, []).append(file)
-            stored.fallbacks[key] = fallbacks
-            for name, value in sums.items():
-                stored.information[name] = stored.information.get(name, 0) + value
+        for part in finished:
+            stored.add(part)
         for inbox in executor.results(files, lambda inbox: inbox):
             for _, name, table in inbox.mail:
                 stored.summaries.setdefault(name, []).append(pickle.loads(table[0][0].as_py()))
@@ -239,7 +264,8 @@ class _Steps:
         merged: int,
         shared: int,
         files: int,
-        store: Callable[[pa.Table], object],
+        tally: int,
+        store: Callable[[pa.Table], object] | None,
         inbox: Inbox,
     ) -> Iterator[Message]:
         names = [
@@ -252,7 +278,7 @@ class _Steps:
         for number, (name, cells) in enumerate(zip(names, tables, strict=True)):
             state = self.subjects[name].state
             cells = state.merged(cells)
-            if state.splits_by_slot:  # and so it holds for later cutoffs too
+            if store and state.splits_by_slot:  # and so it holds for later cutoffs too
                 file = store(replaced(cells, "code", tokens.take(cells["code"])))
                 yield Message(files, (), name, pa.table({"file": [pickle.dumps(file)]}))
             if state.scope.level is Level.CATEGORY:
@@ -264,6 +290,7 @@ class _Steps:
                 )
         if inbox.address[0] >= 0:
             yield Message(merged, inbox.address, "tokens", pa.table({"code": tokens}))
+            yield counted(tally, "categories", len(tokens))
 
     def shared_state(self, inbox: Inbox) -> tuple[str, Seen]:
         name = inbox.mail[0][1]
@@ -275,8 +302,10 @@ class _Steps:
         shared: Mapping[str, Seen],
         vocabularies: Mapping[Columns, tuple[pa.Table, pa.Table]],
         store: Callable[[pa.Table], Result],
+        is_state: bool,
+        anchor: Anchor | None,
         inbox: Inbox,
-    ) -> tuple[Columns, Result, Mapping[str, float], dict[str, float]]:
+    ) -> _Finished[Result]:
         key, (terms, summed) = list(self.formulas)[inbox.address[0]], final_terms(self.encoding)
         listed = inbox.table(self.listing[key])
         if "position" in listed.column_names:  # labels, which no cutoff has filtered yet
@@ -302,7 +331,13 @@ class _Steps:
             self.formulas[key].finish(seen, self.database), {key: terms[key]}, ordinals
         )
         table, sums = ValueTable.of(categories, values).without(summed)
-        return key, store(table.table), table.fallbacks, sums
+        if not (is_state or anchor):
+            return _Finished(key, store(table.table), table.fallbacks, sums, None)
+        elapsed = self.cutoff - anchor.cutoff if anchor else 0
+        now, unfinished = state_table(categories, seen, self.formulas[key], elapsed)
+        file = changes_from(anchor.files[key][inbox.address[1]](), now) if anchor else now.table
+        found = unfinished.fallbacks(self.formulas[key], elapsed)
+        return _Finished(key, store(file), {n: found[n] for n in table.fallbacks}, sums, unfinished)
 
     def _number(self, key: Columns) -> int:
         return list(self.formulas).index(key) if key else -1

@@ -4,6 +4,8 @@ One small *pointer* row names the live version and its shelf. A *shelf* holds a 
 `Contents`, and its values in *buckets* of a few kilobytes. Stores cannot delete a row, so shelves
 are reused. Each row starts with a *seal* that says which row of which version it is, so a reader
 can tell one that is lost, stale or another's.
+
+A version that stores state has only its changes on its shelf, and the rest on its anchor's.
 """
 
 import math
@@ -87,6 +89,9 @@ class Contents(Record):
     definition: StoredEncoding
     kinds: dict[str, Kind]
     sections: tuple[Section, ...]
+    #: With state: what is not a category's own, by section, and nanoseconds since the anchor.
+    shared: tuple[dict[str, float | None], ...] = ()
+    elapsed: int = 0
 
     @cached_property
     def features(self) -> dict[str, Feature]:
@@ -117,7 +122,12 @@ class Contents(Record):
 
         return plan
 
-    def finishers(
+    @cached_property
+    def finishers(self) -> list[Finisher | None]:
+        """None at all, if the buckets hold values."""
+        return self.finishers_with(self.shared, self.elapsed) if self.shared else []
+
+    def finishers_with(
         self, shared: Sequence[Mapping[str, float | None]], elapsed: int
     ) -> list[Finisher | None]:
         """For each section that has terms, where the buckets hold state."""
@@ -137,12 +147,24 @@ class Contents(Record):
             yield from (Place(number, section.buckets, n) for n in range(section.buckets))
 
 
+class Anchored(Part):
+    """Where an anchor's state is, and its digest."""
+
+    shelf: int
+    content: str
+
+    @property
+    def pointer(self) -> "Pointer":
+        return Pointer(version="", content=self.content, cutoff=EPOCH, shelf=self.shelf)
+
+
 class Pointer(Record):
     view: str = ""
     version: str
     content: str = ""
     cutoff: datetime
     shelf: int
+    anchor: Anchored | None = None
     #: The ledger and the entry that it was copied from.
     ledger: str = ""
     entry: int = 0

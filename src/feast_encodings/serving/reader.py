@@ -31,6 +31,8 @@ from feast_encodings.serving.stream import HEAD_ROW, Head, Stream, stream_of
 #: A stamp, a section and a bucket.
 BucketName: TypeAlias = tuple[bytes, int, int]
 Columns: TypeAlias = Callable[[str], Sequence[Any]]
+#: By section, each category's row, or None while no shelf has given one.
+Found: TypeAlias = dict[int, dict[bytes, bytes | None]]
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,15 @@ class Answer:
         }
 
 
-class _Trusted(NamedTuple):
+class _Layer(NamedTuple):
     pointer: Pointer
     contents: Contents
+
+
+class _Trusted(NamedTuple):
+    pointer: Pointer
+    #: The version's shelf, and its anchor's if it has one.
+    layers: list[_Layer]
     stream: Stream | None
     until: float
     flips: int
@@ -111,15 +119,14 @@ class Reader:
                 f"the online store has lost rows of version {pointer.version}. Run "
                 "`feast materialize-incremental` to restore them."
             )
-        if earlier and pointer.content and earlier.pointer.content == pointer.content:
-            contents: Contents | None = earlier.contents
-        else:
-            contents = yield from fetch.contents_of(pointer, READER_WAITS)
+        layers = yield from _layers_of(pointer, earlier.layers if earlier else ())
         head, stream = Head.of(head_row, self._view), None
-        if contents and head and head.is_ahead_of(pointer) and head.shelf not in failed:
-            stream = yield from stream_of(head, contents, earlier.stream if earlier else None)
+        if layers and head and head.is_ahead_of(pointer) and head.shelf not in failed:
+            stream = yield from stream_of(
+                head, layers[0].contents, earlier.stream if earlier else None
+            )
         self._trusted = trusted = (
-            _Trusted(pointer, contents, stream, until, flips) if contents else None
+            _Trusted(pointer, layers, stream, until, flips) if layers else None
         )
         return pointer, trusted
 
@@ -127,44 +134,33 @@ class Reader:
         self, trusted: _Trusted, features: Sequence[str], columns: Columns, waits: Sequence[float]
     ) -> Fetch[Answer | None]:
         """None if a bucket is not on its shelf."""
-        version, contents, stream, _, _ = trusted
-        pointer, contents = (
-            (stream.shelf.pointer, stream.shelf.contents) if stream else (version, contents)
-        )
+        version, layers, stream, _, _ = trusted
+        if stream:
+            layers = [_Layer(stream.shelf.pointer, stream.shelf.contents)]
+        contents = layers[0].contents
         if (plan := contents.plan_for(tuple(features))) is None:
             lacking = set(features) - contents.features.keys()
             raise lacking_feature(self._view, version.version, min(lacking))
-        # A stamp of format 1 is the same for views that differ only in their ordinal codes.
-        stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
-        bins, kinds, requests = contents.bins, contents.kinds, []
+        bins, kinds = contents.bins, contents.kinds
         tokens = {n: tokens_by(bins, n, columns(c), kinds[n]) for n, c in plan.columns.items()}
-        for number, section in plan.sections:
-            categories, count = crossed([tokens[name] for name in section.columns]), section.buckets
-            homes = {c: (stamp, number, category_hash(c) % count) for c in set(categories)}
-            requests.append((number, section, categories, homes))
-
-        needed = {home for _, _, _, homes in requests for home in homes.values()}
-        buckets = self._cache.get(needed)
-        if missing := list(needed - buckets.keys()):
-            places = [Place(n, contents.sections[n].buckets, bucket) for _, n, bucket in missing]
-            if (bodies := (yield from fetch.bodies(pointer, places, waits))) is None:
+        asked = {n: crossed([tokens[name] for name in s.columns]) for n, s in plan.sections}
+        found: Found = {
+            n: {c: stream.changed(n, c) for c in set(categories)}
+            if stream
+            else dict.fromkeys(categories)
+            for n, categories in asked.items()
+        }
+        for layer in layers:
+            if not (yield from self._fill(found, layer, waits)):
                 return None
-            fetched = {(stamp, place.section, place.bucket): body for place, body in bodies.items()}
-            self._cache.put(fetched)
-            buckets |= fetched
 
         terms: dict[str, Floats] = {}
-        read = []
-        for number, section, categories, homes in requests:
-            fallback = section.fallback_row
-            found = {
-                c: unpack(buckets[home], c, len(fallback)) or fallback for c, home in homes.items()
-            }
-            if stream:
-                found = {c: stream.changed(number, c) or row for c, row in found.items()}
-            read.append((section, [found[category] for category in categories]))
+        read, finishers = [], (stream or contents).finishers
+        for number, section in plan.sections:
+            own, fallback = found[number], section.fallback_row
+            read.append((section, [own[category] or fallback for category in asked[number]]))
             rows = np.frombuffer(b"".join(read[-1][1]), "<f8").reshape(-1, len(section.fallbacks))
-            if finisher := stream and stream.finishers[number]:
+            if finishers and (finisher := finishers[number]):
                 terms |= finisher.terms(rows)
             else:
                 terms.update(zip(section.fallbacks, rows.T, strict=True))
@@ -177,6 +173,41 @@ class Reader:
         listed = {name: _as_list(each) for name, each in values.items()}
         cutoff = stream.head.cutoff if stream else version.cutoff
         return Answer(version, contents, list(plan.columns.values()), listed, read, cutoff)
+
+    def _fill(self, found: Found, layer: _Layer, waits: Sequence[float]) -> Fetch[bool]:
+        """Look up the categories that have no row yet. False if a bucket is not on its shelf."""
+        pointer, sections = layer.pointer, layer.contents.sections
+        # A stamp of format 1 is the same for views that differ only in their ordinal codes.
+        stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
+        homes = {
+            n: {c: (stamp, n, category_hash(c) % count) for c, row in rows.items() if not row}
+            for n, rows in found.items()
+            if (count := sections[n].buckets)
+        }
+        needed = {home for each in homes.values() for home in each.values()}
+        buckets = self._cache.get(needed)
+        if missing := needed - buckets.keys():
+            places = [Place(n, sections[n].buckets, bucket) for _, n, bucket in missing]
+            if (bodies := (yield from fetch.bodies(pointer, places, waits))) is None:
+                return False
+            fetched = {(stamp, place.section, place.bucket): body for place, body in bodies.items()}
+            self._cache.put(fetched)
+            buckets |= fetched
+        for number, each in homes.items():
+            size = len(sections[number].fallback_row)
+            found[number] |= {c: unpack(buckets[home], c, size) for c, home in each.items()}
+        return True
+
+
+def _layers_of(pointer: Pointer, earlier: Sequence[_Layer]) -> Fetch[list[_Layer] | None]:
+    known = {each.pointer.content: each.contents for each in earlier if each.pointer.content}
+    layers = []
+    for each in [pointer, pointer.anchor.pointer] if pointer.anchor else [pointer]:
+        contents = known.get(each.content) or (yield from fetch.contents_of(each, READER_WAITS))
+        if contents is None:
+            return None
+        layers.append(_Layer(each, contents))
+    return layers
 
 
 def _as_list(values: Floats) -> list[float | None]:

@@ -96,7 +96,7 @@ class Stream:
     @cached_property
     def finishers(self) -> list[Finisher | None]:
         elapsed = nanoseconds(self.head.cutoff - self.head.shelf.cutoff)
-        return self.shelf.contents.finishers(self.head.shared, elapsed)
+        return self.shelf.contents.finishers_with(self.head.shared, elapsed)
 
 
 def stream_of(head: Head, contents: Contents, earlier: Stream | None) -> Fetch[Stream | None]:

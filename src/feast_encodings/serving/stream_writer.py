@@ -1,6 +1,5 @@
 """Putting a follower's state on a shelf of its own, and keeping it up to date there."""
 
-import math
 import uuid
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -27,6 +26,7 @@ from feast_encodings.serving.layout import (
 from feast_encodings.serving.reader import Reader
 from feast_encodings.serving.stream import HEAD_ROW, Head, delta_place
 from feast_encodings.serving.writer import Rows, bodies, write_rows
+from feast_encodings.versions.manifest import with_nulls
 
 #: Versions' shelves count up from 0.
 _SHELVES = (-1, -2)
@@ -70,7 +70,7 @@ class StreamWriter:
             cutoff=instant(now.cutoff),
             setbacks=setbacks,
             deltas=tuple(self._deltas),
-            shared=tuple(map(_with_nulls, now.shared().values())),
+            shared=tuple(map(with_nulls, now.shared().values())),
         )
         _write_head(self._table, head.to_bytes())
 
@@ -83,7 +83,7 @@ class StreamWriter:
         for key, tokens in now.tokens.items():
             none = now.of_categories(key, np.array([ABSENT]), self._origin)
             size = tokens.nbytes + len(tokens) * 8 * (len(none) - 1)
-            fallbacks = _with_nulls({name: float(one[0]) for name, one in none.items()})
+            fallbacks = with_nulls({name: float(one[0]) for name, one in none.items()})
             sections.append(
                 Section(columns=key, fallbacks=fallbacks, buckets=size // BUCKET_BYTES + 1)
             )
@@ -109,7 +109,3 @@ def withdraw(table: OnlineTable) -> None:
 def _write_head(table: OnlineTable, row: bytes) -> None:
     table.write({HEAD_ROW: row}, datetime.now(UTC))
     Reader.flips += 1
-
-
-def _with_nulls(values: Mapping[str, float]) -> dict[str, float | None]:
-    return {name: None if math.isnan(value) else value for name, value in values.items()}

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feast_encodings.common.arrays import Floats, in_order, to_numpy
+from feast_encodings.definitions.evidence import Level
 from feast_encodings.errors import VersionError
 from feast_encodings.keys.tokens import category_hash, token_array
 from feast_encodings.serving import fetch
@@ -24,6 +25,7 @@ from feast_encodings.serving.layout import (
     Pointer,
     Section,
     pack,
+    served_formulas,
 )
 from feast_encodings.versions.manifest import StoredTable, StoredValues, Version
 
@@ -35,25 +37,45 @@ Rows = Iterator[tuple[str, bytes]]
 
 @dataclass(frozen=True)
 class Buckets:
-    """A version's rows. Every writer must cut it alike, as writers of one version share a shelf."""
+    """A shelf's rows. Every writer must cut it alike, as writers of one version share a shelf."""
 
     version: Version
     read: Callable[[StoredTable], pa.Table]
+    #: Whether they are those of its anchor's shelf.
+    of_anchor: bool = False
     #: Files that were read to size the buckets, until they are written.
     _sampled: dict[str, pa.Table] = field(default_factory=dict)
 
     @cached_property
     def contents(self) -> Contents:
-        sections = tuple(map(self._section, self.version.values))
+        states = [v.state for v in self.version.values if v.state and not self.of_anchor]
         return Contents(
-            definition=self.version.definition, kinds=self.version.kinds, sections=sections
+            definition=self.version.definition,
+            kinds=self.version.kinds,
+            sections=tuple(map(self._section, self._shelved)),
+            shared=tuple(state.shared for state in states),
+            elapsed=states[0].elapsed if states else 0,
         )
+
+    @cached_property
+    def _shelved(self) -> list[StoredValues]:
+        """For each key, its files, with fallbacks for only the columns that a read needs."""
+        return list(map(self._served, self.version.values))
+
+    def _served(self, values: StoredValues) -> StoredValues:
+        files, served = values.files, {n: v for n, v in values.fallbacks.items() if n[0] != ":"}
+        if values.state and served:
+            columns = served_formulas(self.version.definition)[values.columns].columns(
+                Level.CATEGORY
+            )
+            served = {name: values.state.nothing[name] for name in columns}
+            files = files if self.of_anchor else values.changes
+        return StoredValues(columns=values.columns, fallbacks=served, files=files)
 
     def _section(self, values: StoredValues) -> Section:
         """Its buckets are a multiple of its files, so that each file fills its own."""
-        served = {name: v for name, v in values.fallbacks.items() if not name.startswith(":")}
-        files, buckets = len(values.files), 0
-        if served:
+        served, files, buckets = values.fallbacks, len(values.files), 0
+        if served and files:
             table = self._sampled[values.files[0].sha256] = self.read(values.files[0])
             some = table.select(values.columns).take(
                 np.arange(0, len(table), len(table) // 999 + 1)
@@ -68,7 +90,7 @@ class Buckets:
     def rows(self, pointer: Pointer, contents: Contents) -> Rows:
         """Every bucket is written, even an empty one, so that a missing row always means a loss."""
         yield from pointer.sealed(CONTENTS, contents.to_bytes())
-        pairs = zip(contents.sections, self.version.values, strict=True)
+        pairs = zip(contents.sections, self._shelved, strict=True)
         for number, (section, values) in enumerate(pairs):
             for first, file in enumerate(values.files if section.buckets else ()):
                 table = self._sampled.pop(file.sha256, None) or self.read(file)
@@ -94,19 +116,26 @@ def bodies(
 
 
 def write_rows(
-    table: OnlineTable, rows: Rows, at: datetime, before_batch: Callable[[int], None]
+    table: OnlineTable,
+    rows: Rows,
+    at: datetime,
+    before_batch: Callable[[int], None],
+    *,
+    only_lacking: bool = False,
 ) -> None:
     """Write and read back. `before_batch` is told how many rows are done."""
     done = 0
     while batch := dict(islice(rows, BUCKETS_IN_BATCH)):
         before_batch(done)
+        done += len(batch)
+        if only_lacking and holds(table, iter(batch.items()), ()):
+            continue
         table.write(batch, at)
         if not holds(table, iter(batch.items()), WRITER_WAITS):
             raise VersionError(
                 "the online store did not keep what was written, so the live version stays. "
                 "Check its free memory and the clocks of the machines that write, then retry."
             )
-        done += len(batch)
 
 
 def holds(table: OnlineTable, rows: Rows, waits: Sequence[float]) -> bool:

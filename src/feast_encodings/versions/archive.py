@@ -1,8 +1,7 @@
 """The versions of one view."""
 
-import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -13,13 +12,17 @@ import pyarrow as pa
 from feast_encodings.common.arrays import Mask
 from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions.clock import nanoseconds
+from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.definitions.target import Target
 from feast_encodings.errors import VersionError
+from feast_encodings.kernel.finisher import Finisher
+from feast_encodings.kernel.formulas import formulas_of
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.labels.feeds import Feed, bundled
 from feast_encodings.labels.labels import Labels
-from feast_encodings.plan.final import Final, ValueTable
+from feast_encodings.plan.anchors import finished, with_changes
+from feast_encodings.plan.final import Final, ValueTable, final_terms
 from feast_encodings.versions.folder import Folder
 from feast_encodings.versions.leases import Lease, Leases
 from feast_encodings.versions.manifest import (
@@ -208,17 +211,25 @@ class Archive:
         return Labels.concatenated([Labels(table, kinds, target) for table in tables])
 
     def final(self, version: Version) -> Final:
-        files = {v.columns: [partial(self.tables.get, f) for f in v.files] for v in version.values}
+        read = partial(_values, self.tables, version.definition)
+        files = {
+            values.columns: [partial(read, values, n) for n in range(len(values.files))]
+            for values in version.values
+        }
         fallbacks = {values.columns: values.unseen for values in version.values}
         return Final(nanoseconds(version.cutoff), files, fallbacks)
 
-    def values(self, stored: StoredValues) -> ValueTable:
-        table = pa.concat_tables(map(self.tables.get, stored.files))
-        return ValueTable(stored.columns, table, stored.unseen)
+    def values(self, version: Version) -> Iterator[ValueTable]:
+        """Each key's."""
+        return map((final := self.final(version)).table, final.files)
 
 
-def stored_values(
-    columns: Columns, fallbacks: Mapping[str, float], files: Sequence[StoredTable]
-) -> StoredValues:
-    known = {name: None if math.isnan(value) else value for name, value in fallbacks.items()}
-    return StoredValues(columns=columns, fallbacks=known, files=tuple(files))
+def _values(tables: Tables, encoding: Encoding, values: StoredValues, number: int) -> pa.Table:
+    table, key = tables.get(values.files[number]), values.columns
+    if not (state := values.state):
+        return table
+    if state.changes:
+        table = with_changes(table, tables.get(state.changes[number]), key)
+    formulas = formulas_of(final_terms(encoding)[0], encoding.target)[key]
+    finisher = Finisher(formulas, state.shared, state.elapsed)
+    return finished(table, key, finisher, list(values.fallbacks))

@@ -18,13 +18,17 @@ CLAIM_LIFETIME = timedelta(minutes=30)
 
 #: In place of a version, on a shelf that is being emptied.
 NOTHING = ""
+#: Anchors' shelves count up from here. Changes are small, and would waste a shelf that had one.
+FIRST_OF_ANCHORS = 1_000
 
 
 class Claim:
     """One writer's right to fill a shelf with a version. Writers of the same version share one."""
 
-    def __init__(self, ledger: Ledger, version: str, choose: Callable[[Entry], int]) -> None:
-        self._ledger, self._version = ledger, version
+    def __init__(
+        self, ledger: Ledger, version: str, choose: Callable[[Entry], int], anchor: str = ""
+    ) -> None:
+        self._ledger, self._version, self._anchor = ledger, version, anchor
         self._writer = f"{this_process()}-{uuid.uuid4().hex[:12]}"
         entry = ledger.append(lambda head: self._held(head, choose(head)))
         self.shelf = next(n for n, shelf in entry.shelves.items() if self._writer in shelf.writers)
@@ -48,27 +52,31 @@ class Claim:
     def _held(self, head: Entry, number: int) -> dict[str, Any]:
         others = _at_work(head.shelves[number]) if number in head.shelves else {}
         writers = {**others, self._writer: datetime.now(UTC)}
-        shelf = Shelf(version=self._version, layout=FORMAT, writers=writers)
+        shelf = Shelf(version=self._version, anchor=self._anchor, layout=FORMAT, writers=writers)
         return {"action": "stage", "shelves": {**head.shelves, number: shelf}}
 
 
-def shelf_for(version: str, in_use: int | None, head: Entry) -> int:
+def shelf_for(version: str, in_use: int | None, head: Entry, first: int = 0) -> int:
     """`in_use` is a shelf from which readers are getting something else, whatever `head` says."""
     for number, shelf in head.shelves.items():
         if (shelf.version, shelf.layout) == (version, FORMAT) and number != in_use:
             return number
     taken = {in_use, *(head.shelves.keys() - idle_shelves(head))}
-    return next(number for number in itertools.count() if number not in taken)
+    return next(number for number in itertools.count(first) if number not in taken)
 
 
 def idle_shelves(head: Entry) -> list[int]:
     """Those that no reader or writer needs."""
-    return sorted(
+    needed = {
         number
         for number, shelf in head.shelves.items()
-        if not (head.live and head.live.shelf == number)
-        and not (shelf.version in head.recent and shelf.layout == FORMAT)
-        and not _at_work(shelf)
+        if (head.live and head.live.shelf == number)
+        or (shelf.version in head.recent and shelf.layout == FORMAT)
+        or _at_work(shelf)
+    }
+    anchors = {head.shelves[number].anchor for number in needed} - {""}
+    return sorted(
+        n for n, s in head.shelves.items() if n not in needed and s.version not in anchors
     )
 
 

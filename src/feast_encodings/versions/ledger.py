@@ -23,6 +23,8 @@ Action = Literal["stage", "promote", "rollback", "restore", "withdraw", "take ov
 class Live(Part):
     version: str
     shelf: int
+    #: The shelf of its anchor's state, if it has one.
+    anchor: int | None = None
     #: The entry in which the version that a rollback returns to was last live.
     previous: int | None = None
 
@@ -30,7 +32,10 @@ class Live(Part):
 class Shelf(Part):
     """A reusable set of rows in the online store, and the version in it."""
 
+    #: Its id, or the digest of an anchor's state.
     version: str
+    #: The digest of the state that this version's changes lie on.
+    anchor: str = ""
     #: The format of its rows.
     layout: int = 1
     #: Writers at work on it, and when each was last heard from.

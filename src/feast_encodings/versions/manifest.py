@@ -1,7 +1,7 @@
 """What a version is."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from feast_encodings.definitions.clock import nanoseconds
@@ -45,16 +45,32 @@ class StoredCategories(StoredTable):
     columns: tuple[str, ...]
 
 
+class StoredState(Part):
+    """For files that hold state and not values. See plan/anchors.py."""
+
+    categories: int
+    nothing: dict[str, float | None]
+    shared: dict[str, float | None]
+    #: Nanoseconds since the anchor's cutoff, and for each of its files what has changed.
+    elapsed: int = 0
+    changes: tuple[StoredTable, ...] = ()
+
+
 class StoredValues(Part):
     """File n holds the categories whose hash is n, modulo the number of files."""
 
     columns: tuple[str, ...]
     fallbacks: dict[str, float | None]
     files: tuple[StoredTable, ...]
+    state: StoredState | None = None
 
     @property
     def rows(self) -> int:
-        return sum(file.rows for file in self.files)
+        return self.state.categories if self.state else sum(file.rows for file in self.files)
+
+    @property
+    def changes(self) -> tuple[StoredTable, ...]:
+        return self.state.changes if self.state else ()
 
     @property
     def unseen(self) -> dict[str, float]:
@@ -102,6 +118,10 @@ class Version(Record):
     vocabularies: tuple[StoredCategories, ...] = ()
     #: State at the cutoff, which the next build adds its new labels to.
     summaries: dict[str, tuple[StoredTable, ...]] = {}  # noqa: RUF012
+    #: The version whose state and summaries stand for its own.
+    anchor: str = ""
+    #: The work since then that a newer anchor would have saved, in categories written.
+    spent: int = 0
     #: Of each WoE feature.
     information_value: dict[str, float] = {}  # noqa: RUF012
 
@@ -126,9 +146,17 @@ class Version(Record):
         return digest(as_stored(self.definition), nanoseconds(self.cutoff), self.labels_digest)
 
     @property
+    def anchored(self) -> str:
+        """The digest of its anchor's state, if it stores state."""
+        parts = [(v.state.nothing, [f.sha256 for f in v.files]) for v in self.values if v.state]
+        return (
+            digest(as_stored(self.definition), sorted(self.kinds.items()), parts) if parts else ""
+        )
+
+    @property
     def derived_tables(self) -> list[StoredTable]:
         """All but the labels and the pages that list them."""
-        groups = [values.files for values in self.values] + list(self.summaries.values())
+        groups = [*(v.files + v.changes for v in self.values), *self.summaries.values()]
         return [*self.vocabularies, *(table for group in groups for table in group)]
 
     def identified(self, pieces: Sequence[StoredPiece]) -> "Version":
@@ -140,6 +168,7 @@ class Version(Record):
             sorted(table.sha256 for piece in pieces for table in piece.tables),
             [[list(v.fallbacks.items()), [file.sha256 for file in v.files]] for v in self.values],
             [vocabulary.sha256 for vocabulary in self.vocabularies],
+            *(as_stored(values.state) for values in self.values if values.state),
         )
         labels = digest(sorted(piece.digest for piece in pieces if piece.tables))
         return self.model_copy(update={"content": content, "labels_digest": labels})
@@ -147,3 +176,8 @@ class Version(Record):
 
 def number_of(version_id: str) -> int:
     return int(version_id.removeprefix("v"))
+
+
+def with_nulls(values: Mapping[str, float]) -> dict[str, float | None]:
+    """For JSON, which has no NaN."""
+    return {name: None if math.isnan(value) else value for name, value in values.items()}
