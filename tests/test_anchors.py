@@ -149,6 +149,17 @@ def test_a_value_is_the_same_to_the_bit_alone_and_among_others(repo):
         assert_identical(together[name], [each[name][0] for each in alone])
 
 
+@pytest.mark.usefixtures("small_is_large")
+def test_the_columns_of_state_keep_their_names(repo):
+    """Stored versions are read by these names, so a change needs a migration."""
+    started(repo)
+    state = repo.encodings.live("risk").values[0].state
+    assert " ".join(sorted([*state.nothing, *state.shared])) == (
+        "m13c2113ed3 m3485ee0954 m5e231c44ba m625ff734b0 m68caf1a0f4 m8bc2a9ecc1 "
+        "m9aac0af381 ma251385cb9 ma965cd8cd2 md8bdb7cc04 mf836a06b9b"
+    )
+
+
 def test_it_is_the_version_that_values_would_be(repo, tmp_path):
     """With a category that is new, one that is corrected, and one that has lost its labels."""
     with anchored():
