@@ -22,7 +22,7 @@ import requests
 from feast import FeatureStore
 
 from feast_encodings import Count, DriftError, EncodingError, Encodings, StorageError, VersionError
-from feast_encodings.lifecycle import publisher
+from feast_encodings.lifecycle import shelving
 from feast_encodings.lifecycle.views import LiveView
 from feast_encodings.plugin.online.online_table import FeastTable
 from feast_encodings.serving import writer
@@ -467,8 +467,8 @@ def online_bytes(repo):
 
 
 def die_after_the_buckets(*args):
-    write_rows = publisher.write_rows
-    publisher.write_rows = lambda *a, **k: (
+    write_rows = shelving.write_rows
+    shelving.write_rows = lambda *a, **k: (
         write_rows(*a, **k),
         os.kill(os.getpid(), signal.SIGKILL),
     )

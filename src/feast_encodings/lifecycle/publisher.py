@@ -4,35 +4,26 @@ A crash at any step leaves the pointer on a whole version, and the same call fin
 """
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from feast_encodings.errors import VersionError
 from feast_encodings.lifecycle.progress import Progress, silent
+from feast_encodings.lifecycle.shelving import Decision, Shelves, Shelving
 from feast_encodings.serving import fetch
 from feast_encodings.serving.fetch import READER_WAITS, WRITER_WAITS
-from feast_encodings.serving.layout import POINTER_ROW, Anchored, FirstPointer, OnlineTable, Pointer
+from feast_encodings.serving.layout import POINTER_ROW, FirstPointer, OnlineTable, Pointer
 from feast_encodings.serving.reader import Reader
 from feast_encodings.serving.stream import HEAD_ROW, Head
-from feast_encodings.serving.writer import Buckets, blank_rows, holds, write_rows
 from feast_encodings.versions.archive import Archive
-from feast_encodings.versions.claim import FIRST_OF_ANCHORS, NOTHING, Claim, idle_shelves, shelf_for
 from feast_encodings.versions.leases import Lease
 from feast_encodings.versions.ledger import Entry, Ledger, Live
 from feast_encodings.versions.manifest import Version, number_of
 from feast_encodings.versions.tables import checksum
-
-VERSIONS_ONLINE = 3
-
-#: Where a version has been put: the `shelf` and the `anchor` of a `Live`.
-Shelves = dict[str, Any]
-#: Given the newest entry, the changes that make the version live, if any.
-Decision = Callable[[Entry, Shelves], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -143,15 +134,9 @@ class Publisher:
     def is_whole(self, version: Version) -> bool:
         """Whether the online store serves exactly this version."""
         pointer = self.online()
-        if pointer is None or not _points_at(pointer, version):
-            return False
-        buckets = Buckets(version, self.archive.tables.get)
-        contents = pointer.contents if isinstance(pointer, FirstPointer) else buckets.contents
-        rows = buckets.rows(pointer, contents)
-        if pointer.anchor:
-            anchored = Buckets(version, self.archive.tables.get, of_anchor=True)
-            rows = chain(rows, anchored.rows(pointer.anchor.pointer, anchored.contents))
-        return holds(self.table, rows, READER_WAITS)
+        return bool(
+            pointer and _points_at(pointer, version) and self._shelving.holds(version, pointer)
+        )
 
     def withdraw(self) -> None:
         """Record that the online table is gone. The versions stay."""
@@ -173,75 +158,19 @@ class Publisher:
         entry = self.ledger.entry(pointer.entry)
         return entry is None or entry.at == pointer.at
 
+    @property
+    def _shelving(self) -> Shelving:
+        return Shelving(self.view, self.archive, self.ledger, self.table, self.progress)
+
     def _publish(self, version: Version, decide: Decision, lease: Lease) -> None:
-        online = self.check_online()
-        in_use = online.shelf if online and online.content != version.content else None
-        # This comes first, as it also keeps other writers off the anchor's shelf.
-        claim = Claim(
-            self.ledger, version.id, partial(shelf_for, version.id, in_use), version.anchored
-        )
-
-        def commit(shelves: Shelves, head: Entry) -> dict[str, Any]:
+        def checked(head: Entry, shelves: Shelves) -> dict[str, Any]:
             self.archive.check_kept(version, lease)
-            changes = decide(head, shelves)
-            live = changes.get("live", head.live)
-            recent = tuple(dict.fromkeys([live.version, *head.recent] if live else []))
-            return {**claim.released(head), **changes, "recent": recent[:VERSIONS_ONLINE]}
+            return decide(head, shelves)
 
-        with self._released_on_failure(claim):
-            anchor = self._put_anchor(version, online, claim) if version.anchored else None
-            buckets = Buckets(version, self.archive.tables.get)
-            self._write(buckets, self._pointer(version, claim.shelf), claim)
-            entry = self.ledger.append(partial(commit, {"shelf": claim.shelf, "anchor": anchor}))
-        if entry.action != "stage":
+        if self._shelving.put(version, self.check_online(), checked).action != "stage":
             self._flip()
         with suppress(OSError, VersionError):  # the version is live; the next call tries again
-            self._empty_spare_shelves()
-
-    def _put_anchor(self, version: Version, online: Pointer | None, own: Claim) -> int:
-        served, digest = online.anchor if online else None, version.anchored
-        in_use = served.shelf if served and served.content != digest else None
-        claim = Claim(
-            self.ledger, digest, partial(shelf_for, digest, in_use, first=FIRST_OF_ANCHORS)
-        )
-        with self._released_on_failure(claim):
-            buckets = Buckets(version, self.archive.tables.get, of_anchor=True)
-            self._write(buckets, Anchored(shelf=claim.shelf, content=digest).pointer, claim, own)
-            self.ledger.append(claim.released)
-        return claim.shelf
-
-    def _write(self, buckets: Buckets, pointer: Pointer, *claims: Claim) -> None:
-        total = sum(section.buckets for section in buckets.contents.sections)
-
-        def before_batch(done: int) -> None:
-            for claim in claims:
-                claim.keep()
-            self.progress(f"Writing {buckets.version.id} to the online store", done, total)
-
-        rows, may_be_there = (
-            buckets.rows(pointer, buckets.contents),
-            buckets.of_anchor and not self.table.expires,
-        )
-        write_rows(self.table, rows, claims[0].at, before_batch, only_lacking=may_be_there)
-
-    @contextmanager
-    def _released_on_failure(self, claim: Claim) -> Iterator[None]:
-        try:
-            yield
-        except Exception:
-            with suppress(OSError, VersionError):
-                self.ledger.append(claim.released)
-            raise
-
-    def _pointer(self, version: Version, shelf: int, anchor: int | None = None) -> Pointer:
-        return Pointer(
-            view=self.view,
-            version=version.id,
-            content=version.content,
-            cutoff=version.cutoff,
-            shelf=shelf,
-            anchor=None if anchor is None else Anchored(shelf=anchor, content=version.anchored),
-        )
+            self._shelving.empty_spare()
 
     def _flip(self) -> None:
         """Copy the ledger's choice to the pointer, until no other writer has changed either."""
@@ -252,7 +181,7 @@ class Publisher:
             if head.live is None:
                 return
             version = self.archive.get(head.live.version)
-            pointer = self._pointer(version, head.live.shelf, head.live.anchor)
+            pointer = self._shelving.pointer(version, head.live.shelf, head.live.anchor)
             origin = {"ledger": head.ledger, "entry": head.number, "at": head.at}
             row = pointer.model_copy(update=origin | {"setbacks": head.setbacks}).to_bytes()
             self.table.write({POINTER_ROW: row}, head.at)
@@ -263,34 +192,6 @@ class Publisher:
             "the online store did not keep the pointer to the live version. Check the clocks of "
             "the machines that write, then run the same command again."
         )
-
-    def _empty_spare_shelves(self) -> None:
-        """Writers that were killed, or ran side by side, leave more shelves than are needed."""
-
-        def spare(head: Entry) -> list[int]:
-            idle = idle_shelves(head)
-            anchors = [number for number in idle if number >= FIRST_OF_ANCHORS]
-            has_more = sum(n < FIRST_OF_ANCHORS for n in head.shelves) > VERSIONS_ONLINE + 1
-            return sorted({*anchors, *idle[1:]}) if has_more else anchors
-
-        def choose(number: int, head: Entry) -> int:
-            if number not in spare(head):
-                raise VersionError("another writer has taken the shelf.")
-            return number
-
-        head = self.ledger.head()
-        for number in spare(head):
-            claim = Claim(self.ledger, NOTHING, partial(choose, number))
-            if pointer := self._to_shelf(number, head.shelves[number].version):
-                rows = blank_rows(self.table, pointer)
-                write_rows(self.table, rows, claim.at, lambda done: claim.keep())  # noqa: B023
-            self.ledger.append(claim.released)
-
-    def _to_shelf(self, number: int, name: str) -> Pointer | None:
-        if number >= FIRST_OF_ANCHORS:
-            return Anchored(shelf=number, content=name).pointer
-        version = self.archive.find(name)
-        return self._pointer(version, number) if version else None
 
 
 def _set_back(head: Entry, is_back: bool) -> dict[str, Any]:
