@@ -122,7 +122,7 @@ def test_apply_refuses_and_leaves_the_registry_and_the_live_version(
         repo.store.apply([repo.view(name="fine"), repo.view(**options)])
 
     for store in (repo.store, repo.fresh_store()):
-        assert [v.batch_source for v in store.list_feature_views()] == [view.batch_source]
+        assert store.list_feature_views() == [view]
     assert repo.online({"k": ["a"]}, view) == before
     assert [version.id for version in repo.encodings.versions("risk")] == ["v1"]
 

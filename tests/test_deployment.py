@@ -122,15 +122,6 @@ def test_feasts_monitoring_passes_over_an_encoding_view_and_refuses_it_by_name(r
         monitoring.compute_metrics("shop", "risk", None, *span)
 
 
-def test_the_registry_says_what_a_view_is_made_of(repo):
-    filled(repo)
-    view = repo.fresh_store().get_feature_view("risk")
-    assert view.batch_source.name == "risk__from__events.parquet"
-    for part in ("Encodes k from events.parquet", "Target(column='y'", "Expanding(every="):
-        assert part in view.description
-        assert part in view.batch_source.to_proto().description
-
-
 def test_a_copied_version_is_the_same_under_the_same_pin(tmp_path):
     staging, production = Repo(tmp_path / "staging"), Repo(tmp_path / "production", project="prod")
     rows, view = filled(staging)

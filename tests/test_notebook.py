@@ -120,7 +120,7 @@ def test_durations_are_text_everywhere(repo):
         7 * DAY,
         14 * DAY,
     )
-    assert repo.view(ttl="0.5d").batch_source.declaration.ttl == 12 * HOUR
+    assert repo.view(ttl="0.5d").declaration.ttl == 12 * HOUR
     for make in (lambda: Expanding("soon"), lambda: Mean(window="1mo"), lambda: repo.view(ttl=5)):
         with pytest.raises(DefinitionError):
             make()

@@ -196,7 +196,7 @@ def test_a_jobs_pins_give_its_training_set_again(repo, materialized):
     again = repo.store.get_historical_features(rows, [ref for pin in pins for ref in refs(pin)])
     for found in (again.to_df(), job.to_df()):
         pd.testing.assert_frame_equal(found, trained, rtol=1e-12)
-    assert again.pins()[0].batch_source.declaration.pin.version == version
+    assert again.pins()[0].declaration.pin.version == version
 
 
 def test_pins_are_refused_once_the_source_has_changed(repo):

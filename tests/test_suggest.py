@@ -56,9 +56,9 @@ def test_it_finds_a_short_horizon_drops_noise_and_says_what_a_faster_refresh_gai
     assert len(steps) > len(evidence.trials)
 
     exec(found.code, pasted := {})
-    assert pasted["risk"].batch_source == found.view.batch_source
-    assert pasted["risk"].tags == {"team": "risk"}
-    assert found.view.batch_source.declaration.max_drift == 5
+    assert pasted["risk"] == found.view
+    assert pasted["risk"].tags["team"] == "risk"
+    assert found.view.declaration.max_drift == 5
     repo.store.apply([found.view])
     repo.materialize()
     assert len(repo.online({"k": [1]}, found.view)) == 1 + len(encoding.features)

@@ -7,7 +7,17 @@ from functools import wraps
 from typing import Any, NamedTuple, TypeAlias
 
 import click
-from feast import FeatureService, FeatureView, OnDemandFeatureView, RepoConfig, ValueType, utils
+from feast import (
+    FeatureService,
+    FeatureStore,
+    FeatureView,
+    OnDemandFeatureView,
+    RepoConfig,
+    ValueType,
+    feature_store,
+    utils,
+)
+from feast.data_source import DataSource
 from feast.infra.offline_stores.offline_store import RetrievalJob
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.registry.base_registry import BaseRegistry
@@ -23,6 +33,48 @@ def source_validation_skipped() -> bool:
     """Whether this is `feast apply` or `feast plan` with --skip-source-validation."""
     command = click.get_current_context(silent=True)
     return bool(command and command.params.get("skip_source_validation"))
+
+
+def before_applying(
+    prepare: Callable[[FeatureStore, list[DataSource], list[FeatureView]], None],
+    registered: Callable[[list[DataSource]], list[DataSource]],
+) -> None:
+    """From now on, `plan` and `apply` let `prepare` edit the sources and views that they register.
+
+    Before that, only the sources that `registered` picks must have distinct names.
+    """
+    infer: Callable[..., None] = FeatureStore._make_inferences
+    validate: Callable[..., None] = feature_store._validate_data_sources
+
+    @wraps(infer)
+    def prepared(store: FeatureStore, sources: Any, entities: Any, views: Any, *rest: Any) -> None:
+        prepare(store, sources, views)
+        infer(store, sources, entities, views, *rest)
+
+    @wraps(validate)
+    def validated(sources: list[DataSource], **options: Any) -> None:
+        validate(registered(sources), **options)
+
+    FeatureStore._make_inferences = prepared  # type: ignore[method-assign,assignment]
+    feature_store._validate_data_sources = validated  # type: ignore[assignment]
+
+
+def skip_entities_of(is_skipped: Callable[[FeatureView], bool]) -> None:
+    """From now on, neither an online read nor `apply` looks for the entities of these views."""
+
+    def skipping(stock: Callable[..., Any], place: int) -> Callable[..., Any]:
+        @wraps(stock)
+        def wrapper(*args: Any) -> Any:
+            views = [view for view in args[place] if not is_skipped(view)]
+            return stock(*args[:place], views, *args[place + 1 :])
+
+        return wrapper
+
+    for module, name, place in (
+        (utils, "_get_entity_maps", 2),
+        (feature_store, "update_feature_views_with_inferred_features_and_entities", 1),
+    ):
+        setattr(module, name, skipping(getattr(module, name), place))
 
 
 class Resolution(NamedTuple):

@@ -28,7 +28,8 @@ from feast_encodings.plugin.online.feature_logs import LoggedService
 from feast_encodings.plugin.online.materializer import Materializer
 from feast_encodings.plugin.online.online_read import EntityRows, OnlineRequest
 from feast_encodings.plugin.registration.declaration import load_source
-from feast_encodings.plugin.source import EncodingSource, declaration_of
+from feast_encodings.plugin.registration.presentation import DEFINITION
+from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.workspace import Workspace
 
 
@@ -51,7 +52,7 @@ class EncodingProvider(PassthroughProvider):
         ordinary = RegistryProto()
         ordinary.CopyFrom(desired_registry_proto)
         for proto in list(ordinary.feature_views):
-            if proto.spec.batch_source.data_source_class_type.endswith(EncodingSource.__name__):
+            if DEFINITION in proto.spec.tags:
                 ordinary.feature_views.remove(proto)
         return super().plan_infra(config, ordinary)
 

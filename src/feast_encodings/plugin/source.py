@@ -1,24 +1,22 @@
-"""The data source that carries a declaration, because FeatureView subclasses do not survive the
-registry. Registries name this class by its path, so it cannot move."""
+"""How an encoding view is known in the registry, and where Feast is told to treat it apart."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from copy import copy
+from functools import lru_cache
 
 import pandas as pd
 from feast import FeatureStore, FeatureView, RepoConfig, ValueType
 from feast.base_feature_view import BaseFeatureView
 from feast.data_source import DataSource
-from feast.errors import FeatureViewNotFoundException
-from feast.feature_view import DUMMY_ENTITY_ID
-from feast.infra.provider import get_provider
 from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
 from feast_encodings.errors import DefinitionError, RequestError, about
 from feast_encodings.lifecycle.pushing import checked
-from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin import internals
+from feast_encodings.plugin.registration import presentation
 from feast_encodings.plugin.registration.bypasses import close_bypasses
-from feast_encodings.plugin.registration.declaration import Declaration, Pin
+from feast_encodings.plugin.registration.declaration import Declaration
+from feast_encodings.plugin.registration.keyless import keep_keyless
 from feast_encodings.plugin.registration.pushes import route_pushes
 from feast_encodings.plugin.registration.stateless import keep_stateless
 from feast_encodings.plugin.workspace import Workspace
@@ -27,73 +25,26 @@ PROVIDER_LINE = "provider: feast_encodings.EncodingProvider"
 
 
 class EncodingSource(DataSource):
-    def __init__(self, *, name: str, document: bytes, tags: dict[str, str] | None = None) -> None:
-        """`tags` are the view's, for the check at apply. They are not stored."""
-        super().__init__(name=name, timestamp_field="event_timestamp", tags=tags)
-        self.document = document
+    """Shows a view's real source, and makes a process that loads the view import the plugin.
+
+    Feast has no other hook: its offline server never loads the provider, and `push` does so too
+    late. Registries name this class by its path, so it cannot move.
+    """
+
+    def __init__(self, proto: DataSourceProto) -> None:
+        super().__init__(name=proto.name, timestamp_field=proto.timestamp_field)
+        self.proto = proto
 
     @classmethod
-    def of(cls, declaration: Declaration, tags: dict[str, str] | None = None) -> "EncodingSource":
-        origin = declaration.pin.view if declaration.pin else (declaration.source or {}).get("name")
-        name = f"{declaration.view}__from__{origin}"
-        return cls(name=name, document=declaration.to_bytes(), tags=tags)
-
-    @property
-    def description(self) -> str:
-        return self.declaration.description
-
-    @description.setter
-    def description(self, text: str) -> None:
-        """Feast sets it, and it follows from the document."""
-
-    @cached_property
-    def declaration(self) -> Declaration:
-        return Declaration.parse(self.document, f"the registry's entry '{self.name}'")
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, EncodingSource) and self.document == other.document
-
-    def __hash__(self) -> int:
-        return hash(self.name)
+    def of(cls, declaration: Declaration) -> "EncodingSource":
+        proto = presentation.source(declaration)
+        if not declaration.listable:  # Feast loads a class only for this type
+            proto.type = DataSourceProto.CUSTOM_SOURCE
+            proto.data_source_class_type = f"{__name__}.{cls.__name__}"
+        return cls(proto)
 
     def validate(self, config: RepoConfig) -> None:
-        workspace_of(get_provider(config), self.declaration.view)
-
-    def get_table_column_names_and_types(self, config: RepoConfig) -> Iterable[tuple[str, str]]:
-        """Feast's last call before it changes the registry, so this is where a view is checked."""
-        workspace = workspace_of(get_provider(config), self.declaration.view)
-        if self.declaration.pin:
-            with about(self.declaration.view):
-                self._record_content(self.declaration.pin, workspace)
-        view = workspace.open(self.declaration, config.project)
-        with about(view.name):
-            if config.online_store:
-                workspace.stores.of(self.tags).check()
-            encoding = view.encoding
-            if isinstance(view, LiveView) and not internals.source_validation_skipped():
-                view.recipe.check()
-        return [(DUMMY_ENTITY_ID, "STRING"), *((f.name, "DOUBLE") for f in encoding.features)]
-
-    def _record_content(self, pin: Pin, workspace: Workspace) -> None:
-        """A pin keeps the content that it was first applied with."""
-        config, name = workspace.config, self.declaration.view
-        try:
-            earlier = declaration_of(
-                FeatureStore(str(workspace.repo), config).get_feature_view(name)
-            )
-        except FeatureViewNotFoundException:
-            earlier = None
-        asked = self.declaration.model_copy(update={"pin": Pin(view=pin.view, version=pin.version)})
-        was = earlier.pin if earlier else None
-        is_same = was and (was.view, was.version) == (pin.view, pin.version)
-        view = workspace.open(
-            earlier if earlier and is_same else asked, config.project, tags=self.tags
-        )
-        assert isinstance(view, PinnedView)
-        version = view.checked() if is_same else view.live()
-        recorded = pin.model_copy(update={"content": version.content})
-        self.declaration = asked.model_copy(update={"pin": recorded})
-        self.document = self.declaration.to_bytes()
+        """Its view is checked as a whole."""
 
     @staticmethod
     def source_datatype_to_feast_value_type() -> Callable[[str], ValueType]:
@@ -104,30 +55,35 @@ class EncodingSource(DataSource):
 
     @staticmethod
     def from_proto(data_source: DataSourceProto) -> "EncodingSource":
-        return EncodingSource(
-            name=data_source.name, document=data_source.custom_options.configuration
-        )
+        return EncodingSource(copy(data_source))
 
     def _to_proto_impl(self) -> DataSourceProto:
-        return DataSourceProto(
-            name=self.name,
-            type=DataSourceProto.CUSTOM_SOURCE,
-            data_source_class_type=f"{__name__}.EncodingSource",
-            timestamp_field=self.timestamp_field,
-            description=self.description,
-            custom_options=DataSourceProto.CustomSourceOptions(configuration=self.document),
-        )
-
-
-# Feast imports this module to load such a view, before it sets the view's state.
-keep_stateless(EncodingSource)
+        return copy(self.proto)
 
 
 def declaration_of(view: BaseFeatureView) -> Declaration | None:
     """None for an ordinary view."""
+    document = _document_of(view)
+    return _parsed(document, view.name) if document else None
+
+
+def is_encoding(view: BaseFeatureView) -> bool:
+    """True also of a view that only a later release can read."""
+    return bool(_document_of(view))
+
+
+def _document_of(view: BaseFeatureView) -> str | None:
+    if document := view.tags.get(presentation.DEFINITION):
+        return document
+    # Release 0.1.0 kept it in the source. Every read comes here, and isinstance would be slow.
     source = getattr(view, "batch_source", None)
-    # Every online read comes here, and isinstance is slow for an abstract class.
-    return source.declaration if type(source) is EncodingSource else None
+    is_ours = type(source) is EncodingSource
+    return source.proto.custom_options.configuration.decode() if source and is_ours else None
+
+
+@lru_cache(1 << 12)
+def _parsed(document: str, view: str) -> Declaration:
+    return Declaration.parse(document.encode(), f"the registry's entry '{view}'")
 
 
 def workspace_of(provider: object, view: str) -> Workspace:
@@ -174,6 +130,9 @@ def _monitored(views: list[FeatureView], is_named: bool) -> list[FeatureView]:
     return [view for view in views if not declaration_of(view)]
 
 
+# Feast imports this module to load a view's source, before it makes the view.
+keep_stateless(is_encoding)
+keep_keyless(is_encoding)
 internals.choose_monitored(_monitored)
 route_pushes(_take_push)
 close_bypasses(_check_provider)

@@ -19,6 +19,7 @@ from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.model import written
 from feast_encodings.definitions.schemes import Expanding
 from feast_encodings.plugin.registration.declaration import Declaration, dump_source, load_source
+from feast_encodings.plugin.registration.presentation import own_tags
 from feast_encodings.plugin.registration.view import EncodingView, own_description
 
 if TYPE_CHECKING:
@@ -44,8 +45,9 @@ class Suggestion(Tabular):
             "created": None if late == "refuse" else late,
             "max_drift": declaration.max_drift,
             "ttl": declaration.ttl if isinstance(encoding.scheme, Expanding) else None,
+            "listable": declaration.listable or None,
             "description": own_description(given) or None,
-            "tags": dict(given.tags) or None,
+            "tags": own_tags(given) or None,
             "owner": given.owner or None,
         }
         options: dict[str, Any] = {

@@ -1,6 +1,7 @@
 """What the registry holds for an encoding view."""
 
 import json
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -21,7 +22,7 @@ class Pin(Part):
 class Declaration(Record):
     """Either a definition with its Feast source, or a pin."""
 
-    #: Servers of any release read the registry, and nothing here needs a later format.
+    #: Nothing here needs a later format.
     format: int = 1
     view: str
     encoding: StoredEncoding | None = None
@@ -29,17 +30,7 @@ class Declaration(Record):
     pin: Pin | None = None
     max_drift: float | None = None
     ttl: timedelta | None = None
-
-    @property
-    def description(self) -> str:
-        """For people, in Feast's UI and `describe`."""
-        if self.pin:
-            return f"Version {self.pin.version} of {self.pin.view}."
-        encoding = self.encoding
-        assert encoding
-        keys = ", ".join(" x ".join(key.grouping) for key in encoding.keys)
-        source = (self.source or {}).get("name")
-        return f"Encodes {keys} from {source}, against {encoding.target}, under {encoding.scheme}."
+    listable: bool = False
 
 
 def dump_source(source: DataSource) -> dict[str, Any]:
@@ -47,11 +38,18 @@ def dump_source(source: DataSource) -> dict[str, Any]:
     proto.data_source_class_type = f"{type(source).__module__}.{type(source).__name__}"
     proto.ClearField("meta")  # its times would make every `feast plan` show a change
     document: dict[str, Any] = json.loads(MessageToJson(proto, sort_keys=True))
+    with suppress(ValueError):  # a custom source's bytes are mostly JSON, which people can read
+        document["customOptions"] = {"json": json.loads(proto.custom_options.configuration)}
     return document
 
 
+def source_proto(document: dict[str, Any]) -> DataSourceProto:
+    proto: DataSourceProto = ParseDict(document, DataSourceProto(), ignore_unknown_fields=True)
+    if "json" in (custom := document.get("customOptions", {})):
+        proto.custom_options.configuration = json.dumps(custom["json"]).encode()
+    return proto
+
+
 def load_source(document: dict[str, Any]) -> DataSource:
-    source: DataSource = DataSource.from_proto(
-        ParseDict(document, DataSourceProto(), ignore_unknown_fields=True)
-    )
+    source: DataSource = DataSource.from_proto(source_proto(document))
     return source

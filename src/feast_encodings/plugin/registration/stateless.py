@@ -6,21 +6,21 @@ historical reads check it before one is, and no public call clears it. So the st
 where Feast gives it to a view, be that from a request or from what the registry has stored.
 """
 
+from collections.abc import Callable
+
 from feast import FeatureView, FeatureViewState
-from feast.data_source import DataSource
 
 
 class _State:
     """With no `__get__`, reading `view.state` is the plain look-up that it was."""
 
-    def __init__(self, exempt: type[DataSource]) -> None:
-        self._exempt = exempt
+    def __init__(self, is_exempt: Callable[[FeatureView], bool]) -> None:
+        self._is_exempt = is_exempt
 
     def __set__(self, view: FeatureView, state: FeatureViewState) -> None:
-        is_exempt = type(getattr(view, "batch_source", None)) is self._exempt
-        vars(view)["state"] = FeatureViewState.STATE_UNSPECIFIED if is_exempt else state
+        vars(view)["state"] = FeatureViewState.STATE_UNSPECIFIED if self._is_exempt(view) else state
 
 
-def keep_stateless(source: type[DataSource]) -> None:
-    """From now on, views of this kind of source have no state. Others are as they were."""
-    FeatureView.state = _State(source)  # type: ignore[assignment]
+def keep_stateless(is_encoding: Callable[[FeatureView], bool]) -> None:
+    """From now on, encoding views have no state. Others are as they were."""
+    FeatureView.state = _State(is_encoding)  # type: ignore[assignment]

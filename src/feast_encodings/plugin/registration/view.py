@@ -3,13 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from operator import attrgetter
 from typing import Any, Literal
 
 from feast import FeatureView, Field, PushSource
 from feast.data_source import DataSource
-from feast.feature_view import DUMMY_ENTITY_NAME
 from feast.protos.feast.core.FeatureView_pb2 import FeatureView as FeatureViewProto
-from feast.types import Float64
+from feast.types import Float64, String
 
 from feast_encodings.definitions import Expanding, Key, Mean, Target
 from feast_encodings.definitions.encoding import Created, Encoding
@@ -17,36 +17,48 @@ from feast_encodings.definitions.model import Span, duration
 from feast_encodings.definitions.schemes import Scheme
 from feast_encodings.definitions.statistics.base import Statistic
 from feast_encodings.errors import DefinitionError, about
+from feast_encodings.plugin.registration import presentation
 from feast_encodings.plugin.registration.declaration import Declaration, Pin, dump_source
-from feast_encodings.plugin.source import EncodingSource
+from feast_encodings.plugin.source import EncodingSource, declaration_of
 from feast_encodings.versions.archive import VERSION_ID
 
 # A view's own `ttl` is in its declaration. With 0 here, Feast would print that it reads one year.
 _ALL_HISTORY = timedelta(days=36_500)
 
 
-class _DeclaredView(FeatureView):
-    def __init__(self, declaration: Declaration, features: Sequence[str], **options: Any) -> None:
+class DeclaredView(FeatureView):
+    """Subclasses do not survive the registry, so all that matters is put in Feast's own fields."""
+
+    def __init__(self, declaration: Declaration, **options: Any) -> None:
         if not re.fullmatch(r"\w[\w.-]*", declaration.view):
             raise DefinitionError("a name may have letters, digits, '_', '-' and '.'. Rename it.")
-        options["description"] = options["description"] or declaration.description
+        options["description"] = options["description"] or presentation.description(declaration)
         super().__init__(
             name=declaration.view,
-            source=EncodingSource.of(declaration, options["tags"]),
-            schema=[Field(name=name, dtype=Float64) for name in features],
+            source=EncodingSource.of(declaration),
             ttl=_ALL_HISTORY,
             **options,
         )
+        # Or services and on-demand views would store it, and need the plugin to be listed.
+        self.projection.batch_source = None
+        self.declare(declaration, declaration.encoding)
 
-    @property
-    def entities(self) -> list[str]:
-        # Feast asks a source for its columns only if the entity columns are not plain to it.
-        # Doubling the placeholder until it has asked gets the view checked at every apply.
-        return [DUMMY_ENTITY_NAME] * (1 if self.entity_columns else 2)
+    def declare(self, declaration: Declaration, encoding: Encoding | None) -> None:
+        """A pin has no `encoding` until it is applied."""
+        self.declaration = declaration
+        self.tags = self.tags | presentation.tags(declaration, encoding)
+        if encoding:
+            self.entities = presentation.entities(encoding)
+            self.entity_columns = [Field(name=name, dtype=String) for name in self.entities]
+            # In place, because projections share the list.
+            self.features[:] = [Field(name=f.name, dtype=Float64) for f in encoding.features]
 
-    @entities.setter
-    def entities(self, names: list[str]) -> None:
-        pass
+    def __eq__(self, other: object) -> bool:
+        """The rest follows from the tags. Feast would find that the sources' times differ."""
+        shown = attrgetter("name", "description", "tags", "owner", "enabled", "stream_source")
+        return isinstance(other, FeatureView) and shown(self) == shown(other)
+
+    __hash__ = FeatureView.__hash__
 
     @property
     def references(self) -> list[str]:
@@ -54,10 +66,8 @@ class _DeclaredView(FeatureView):
         return [f"{self.name}:{feature.name}" for feature in self.features]
 
     def __repr__(self) -> str:
-        source = self.batch_source
-        return (
-            f"<{self.name}: {source.description if source else ''} {len(self.features)} features>"
-        )
+        summary = presentation.description(self.declaration)
+        return f"<{self.name}: {summary} {len(self.features)} features>"
 
     __str__ = __repr__
 
@@ -68,7 +78,7 @@ class _DeclaredView(FeatureView):
         return FeatureView.from_proto(feature_view_proto, skip_udf)
 
 
-class _PinnedView(_DeclaredView):
+class _PinnedView(DeclaredView):
     """Its features are the version's, which `feast apply` fills in from the manifest."""
 
     def __getitem__(self, names: list[str]) -> FeatureView:
@@ -77,7 +87,7 @@ class _PinnedView(_DeclaredView):
         return selection
 
 
-class EncodingView(_DeclaredView):
+class EncodingView(DeclaredView):
     """Target statistics of `keys`, as Float64 features named `{key}_{statistic}`.
 
     Args:
@@ -93,6 +103,8 @@ class EncodingView(_DeclaredView):
         max_drift: A version that is further than this from the live one is not promoted.
         ttl: Under Expanding, values with an older cutoff are served with the status
             OUTSIDE_MAX_AGE. By default, once a whole refresh was missed.
+        listable: Lets a process without this package list the view. In return, the offline
+            server and scripts that push must import `feast_encodings.plugin` themselves.
         description, tags, owner: As in Feast.
 
     >>> from feast import FileSource
@@ -122,6 +134,7 @@ class EncodingView(_DeclaredView):
         created: Literal["hide", "backfill"] | None = None,
         max_drift: float | None = None,
         ttl: Span | None = None,
+        listable: bool = False,
         description: str = "",
         tags: dict[str, str] | None = None,
         owner: str = "",
@@ -158,9 +171,9 @@ class EncodingView(_DeclaredView):
                 source=dump_source(source),
                 max_drift=max_drift,
                 ttl=ttl,
+                listable=listable,
             )
-            features = [feature.name for feature in self.encoding.features]
-            super().__init__(declaration, features, description=description, tags=tags, owner=owner)
+            super().__init__(declaration, description=description, tags=tags, owner=owner)
             self.stream_source = pushed  # by which `push` finds the view
 
     def pin(self, version: str, *, name: str | None = None) -> FeatureView:
@@ -170,11 +183,9 @@ class EncodingView(_DeclaredView):
 
 def own_description(view: FeatureView) -> str:
     """Empty unless the user wrote it."""
-    return (
-        ""
-        if view.batch_source and view.description == view.batch_source.description
-        else view.description
-    )
+    declaration = declaration_of(view)
+    is_ours = declaration and view.description == presentation.description(declaration)
+    return "" if is_ours else view.description
 
 
 def pin_of(
@@ -185,12 +196,11 @@ def pin_of(
     with about(name):
         if not isinstance(version, str) or not re.fullmatch(VERSION_ID, version):
             raise DefinitionError(f"{version!r} is not a version id. Pass one such as 'v1'.")
-        declaration = Declaration(view=name, pin=Pin(view=of or view.name, version=version))
+        origin, pin = declaration_of(view), Pin(view=of or view.name, version=version)
         return _PinnedView(
-            declaration,
-            [],
+            Declaration(view=name, pin=pin, listable=bool(origin and origin.listable)),
             description=own_description(view),
-            tags=dict(view.tags),
+            tags=presentation.own_tags(view),
             owner=view.owner,
         )
 
