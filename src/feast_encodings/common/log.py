@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 logger = logging.getLogger("feast_encodings")
+# The `feast` command turns INFO on for everything, and gives its --log-level only to the loggers
+# that exist by then, which is before it imports a repo.
+logger.setLevel(logger.level or logging.getLogger("feast").level)
 
 
 @dataclass

@@ -332,6 +332,7 @@ class Encodings:
         (self._progress or silent)("Writing the training set", 0, None)
         return write_training_set(
             self.store,
+            partial(self._open, action=_READ),
             features,
             entities,
             Path(output),
@@ -386,7 +387,9 @@ class Encodings:
     def log(self, service: FeatureService | str, response: OnlineResponse) -> None:
         """Write a response, with its keys and versions, to the log of its feature service."""
         name = service if isinstance(service, str) else service.name
-        log_response(self.store, self.store.get_feature_service(name, allow_cache=True), response)
+        found = self.store.get_feature_service(name, allow_cache=True)
+        assert_permissions(found, actions=[AuthzedAction.WRITE_OFFLINE])
+        log_response(self.store, found, response)
 
     def _declarations(self) -> dict[str, Declaration]:
         found = filter(None, map(declaration_of, self.store.list_feature_views()))

@@ -225,4 +225,19 @@ def choose_monitored(choose: Callable[[list[FeatureView], bool], list[FeatureVie
             stock(service, project, feature_view_name, *args, **options), bool(feature_view_name)
         )
 
+    # These two take a view without asking for the list.
+    transient: Callable[..., Any] = MonitoringService.compute_transient
+    unmeasured: Callable[..., Any] = MonitoringService._get_features_without_baseline
+
+    @wraps(transient)
+    def checked(service: Any, project: str, feature_view_name: str, *args: Any, **kw: Any) -> Any:
+        chosen(service, project, feature_view_name)
+        return transient(service, project, feature_view_name, *args, **kw)
+
+    @wraps(unmeasured)
+    def wanted(service: Any, project: str, view: FeatureView, *args: Any) -> Any:
+        return unmeasured(service, project, view, *args) if choose([view], False) else []
+
     MonitoringService._resolve_feature_views = chosen  # type: ignore[method-assign,assignment]
+    MonitoringService.compute_transient = checked  # type: ignore[method-assign,assignment]
+    MonitoringService._get_features_without_baseline = wanted  # type: ignore[method-assign,assignment]

@@ -35,6 +35,12 @@ class EncodingSource(DataSource):
         super().__init__(name=proto.name, timestamp_field=proto.timestamp_field)
         self.proto = proto
 
+    def __eq__(self, other: object) -> bool:
+        """Never equal to the real source, or it could push that out of a set of sources."""
+        return isinstance(other, EncodingSource) and self.name == other.name
+
+    __hash__ = DataSource.__hash__
+
     @classmethod
     def of(cls, declaration: Declaration) -> "EncodingSource":
         proto = presentation.source(declaration)

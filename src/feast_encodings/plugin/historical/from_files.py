@@ -1,8 +1,8 @@
 """From names and paths, as people type them, to a training set on disk."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,16 @@ from feast.errors import SavedDatasetLocationAlreadyExists
 from feast.feature_view import DUMMY_ENTITY_ID
 from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 
-from feast_encodings.errors import RequestError, about
+from feast_encodings.errors import RequestError
+from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin.historical.entity_frame import EntityStream
 from feast_encodings.plugin.historical.retrieval import EncodingJob
 from feast_encodings.plugin.readers import key_columns
 from feast_encodings.plugin.source import declaration_of, workspace_of
 from feast_encodings.sources.interface import Source
+
+#: Opens an encoding view by its name, if the caller may read it.
+Opener = Callable[[str], AbstractContextManager[LiveView | PinnedView]]
 
 
 class Written(dict[str, str | None]):
@@ -30,6 +34,7 @@ class Written(dict[str, str | None]):
 
 def write_training_set(
     store: FeatureStore,
+    opener: Opener,
     names: Sequence[str],
     entities: str | Path,
     output: Path,
@@ -39,7 +44,8 @@ def write_training_set(
     pin: bool,
 ) -> Written:
     features = _features(store, names)
-    with _rows(store, names[0], str(entities), _keys(store, features), csv_options) as rows:
+    keys = _keys(store, opener, features)
+    with _rows(store, names[0], str(entities), keys, csv_options) as rows:
         job = store.get_historical_features(rows, features, full_names)
         if not isinstance(job, EncodingJob):
             raise RequestError("none of these features is an encoding. Use Feast's own retrieval.")
@@ -104,7 +110,7 @@ def _features(store: FeatureStore, names: Sequence[str]) -> list[str] | FeatureS
     return [ref for name in names for ref in known[name]]
 
 
-def _keys(store: FeatureStore, features: list[str] | FeatureService) -> list[str]:
+def _keys(store: FeatureStore, opener: Opener, features: list[str] | FeatureService) -> list[str]:
     """The columns that the views match rows by, as the entity file names them."""
     views = {view.name: view for view in store.list_all_feature_views()}
     if isinstance(features, FeatureService):
@@ -116,14 +122,13 @@ def _keys(store: FeatureStore, features: list[str] | FeatureService) -> list[str
         # An on-demand view matches rows through the views that it reads.
         sources = getattr(views[name], "source_feature_view_projections", {}).values()
         for each, mapped in [(name, join_key_map), *((s.name, s.join_key_map) for s in sources)]:
-            keys |= {mapped.get(key, key) for key in _keys_of(store, views[each])}
+            keys |= {mapped.get(key, key) for key in _keys_of(opener, views[each])}
     return sorted(keys)
 
 
-def _keys_of(store: FeatureStore, view: BaseFeatureView) -> list[str]:
-    if declaration := declaration_of(view):
-        opened = workspace_of(store.provider, view.name).open(declaration, store.project)
-        with about(view.name):
+def _keys_of(opener: Opener, view: BaseFeatureView) -> list[str]:
+    if declaration_of(view):
+        with opener(view.name) as opened:
             # Under a fitted scheme, it is the live version's definition that answers.
             live = opened.live()
             encodings = [opened.encoding, *([live.definition] if live else [])]

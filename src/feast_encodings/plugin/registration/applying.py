@@ -4,10 +4,11 @@ from feast import FeatureStore, FeatureView
 from feast.data_source import DataSource
 from feast.errors import FeatureViewNotFoundException
 
-from feast_encodings.errors import about
+from feast_encodings.errors import DefinitionError, about
 from feast_encodings.lifecycle.views import LiveView, PinnedView
 from feast_encodings.plugin import internals
 from feast_encodings.plugin.registration.declaration import Declaration, Pin, load_source
+from feast_encodings.plugin.registration.presentation import DEFINITION
 from feast_encodings.plugin.registration.view import DeclaredView
 from feast_encodings.plugin.source import EncodingSource, declaration_of, workspace_of
 from feast_encodings.plugin.workspace import Workspace
@@ -25,6 +26,11 @@ def _prepare(store: FeatureStore, sources: list[DataSource], views: list[Feature
                 real = load_source(document)
                 if all(real.name.lower() != source.name.lower() for source in sources):
                     sources.append(real)
+        elif (copied := declaration_of(view)) and copied.view != view.name:
+            raise DefinitionError(
+                f"'{view.name}' has the tag '{DEFINITION}' of encoding view '{copied.view}', and "
+                "would be taken for it. Remove that tag."
+            )
 
 
 def _others(sources: list[DataSource]) -> list[DataSource]:

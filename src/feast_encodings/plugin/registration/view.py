@@ -24,6 +24,7 @@ from feast_encodings.versions.archive import VERSION_ID
 
 # A view's own `ttl` is in its declaration. With 0 here, Feast would print that it reads one year.
 _ALL_HISTORY = timedelta(days=36_500)
+_given = attrgetter("name", "description", "tags", "owner", "enabled", "online", "stream_source")
 
 
 class DeclaredView(FeatureView):
@@ -55,8 +56,7 @@ class DeclaredView(FeatureView):
 
     def __eq__(self, other: object) -> bool:
         """The rest follows from the tags. Feast would find that the sources' times differ."""
-        shown = attrgetter("name", "description", "tags", "owner", "enabled", "stream_source")
-        return isinstance(other, FeatureView) and shown(self) == shown(other)
+        return isinstance(other, FeatureView) and _given(self) == _given(other)
 
     __hash__ = FeatureView.__hash__
 
