@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 import pytest
-from feast import utils
+from feast import FeatureStore, feature_store, utils
 from feast.cli.cli import apply_total_command, plan_command
 from feast.feature_view import FeatureViewState
 from feast.infra.online_stores.hybrid_online_store.hybrid_online_store import HybridOnlineStore
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.online_stores.postgres_online_store.postgres import PostgreSQLOnlineStore
+from feast.monitoring.monitoring_service import MonitoringService
 
 import feast_encodings
 from feast_encodings.plugin import internals
@@ -37,6 +38,20 @@ READ += " online_features_response full_feature_names include_feature_view_versi
         (OnlineStore._read_features_per_fv_async, READ),
         (OnlineStore._check_versioned_read_support, "self grouped_refs"),
         (OnlineStore._build_feature_types, "grouped_refs"),
+        (utils._get_entity_maps, "registry project feature_views"),
+        (
+            feature_store.update_feature_views_with_inferred_features_and_entities,
+            "provider fvs entities config",
+        ),
+        (
+            FeatureStore._make_inferences,
+            "self data_sources_to_update entities_to_update views_to_update odfvs_to_update "
+            "sfvs_to_update feature_services_to_update lvs_to_update",
+        ),
+        (
+            MonitoringService._get_features_without_baseline,
+            "self project feature_view feature_names",
+        ),
     ],
 )
 def test_signatures(function, parameters):

@@ -11,7 +11,9 @@ from unittest.mock import patch
 import pytest
 import requests
 from feast import Entity, FeatureView, FeatureViewState, Field, FileSource, ValueType
-from feast.infra.compute_engines.local.compute import LocalComputeEngine
+from feast.infra.common.materialization_job import MaterializationJobStatus
+from feast.infra.compute_engines.local.compute import LocalComputeEngine, LocalComputeEngineConfig
+from feast.infra.compute_engines.local.job import LocalMaterializationJob
 from feast.protos.feast.core.Registry_pb2 import Registry
 from feast.types import Int64
 
@@ -135,6 +137,41 @@ def test_an_engine_that_takes_batches_gets_the_ordinary_views_as_one(repo):
     assert batches == [{"plain", "other"}]
     assert served(repo, "risk", "plain") == [5, 5]
     assert ends(repo, "plain") == [day(2), day(5)]
+
+
+class JobEngineConfig(LocalComputeEngineConfig):
+    type: str
+
+
+class JobEngine(LocalComputeEngine):
+    """As Feast's engines on Kubernetes: one job takes all the views, and records what it did."""
+
+    supports_batch = applies_materialization = True
+    DRIVER = """
+import sys, feast, pandas as pd, tqdm, yaml
+config = yaml.safe_load(open("feature_store.yaml")) | {"batch_engine": "local"}
+store, end = feast.FeatureStore(".", feast.RepoConfig(**config)), pd.Timestamp(sys.argv[1])
+for view in map(store.get_feature_view, sys.argv[2:]):
+    span = end.replace(day=1), end
+    store.provider.materialize_single_feature_view(
+        store.config, view, *span, store.registry, "shop", lambda n: tqdm.tqdm(total=n)
+    )
+    store.registry.apply_materialization(view, "shop", *span)
+open("submitted", "a").write(" ".join(sorted(sys.argv[2:])) + ";")"""
+
+    def materialize(self, registry, tasks, **options):
+        names, repo = [task.feature_view.name for task in tasks], self.repo_config.repo_path
+        run(sys.executable, "-c", self.DRIVER, tasks[0].end_time, *names, cwd=repo)
+        return [LocalMaterializationJob(n, MaterializationJobStatus.SUCCEEDED) for n in names]
+
+
+def test_an_engine_that_submits_whole_jobs_is_sent_no_encoding(repo):
+    fill(repo).configure(batch_engine={"type": f"{__name__}.JobEngine"})
+    repo.materialize(day(5))
+    repo.store.materialize_incremental(day(6), ["risk"])
+    assert (repo.path / "submitted").read_text() == "other plain;"
+    assert served(repo, "risk", "later", "plain", "other") == [6, 5, 5, 5]
+    assert (ends(repo, "plain"), busy(repo)) == ([day(2), day(5)], [])
 
 
 def test_the_provider_still_materializes_a_single_view(repo):

@@ -126,6 +126,11 @@ def test_durations_are_text_everywhere(repo):
             make()
 
 
+def test_a_target_may_be_its_column(repo):
+    given, spelt = (repo.view(target=each, scheme=KFold("id")) for each in ("y", Target("y")))
+    assert given.encoding == spelt.encoding
+
+
 @pytest.mark.slow
 def test_a_type_checker_takes_the_docs_and_catches_a_misspelt_import(tmp_path):
     """The docs' examples use names that their prose introduces, so those may be undefined."""

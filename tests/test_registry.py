@@ -49,7 +49,8 @@ def applied(path, listable):
     repo.write(rows).to_csv(path / "events.csv", index=False)
     (path / "features.py").write_text(code := FEATURES.format(listable=listable))
     repo.run("feast", "apply")
-    repo.run("feast", "materialize-incremental", day(9).isoformat())
+    # Not `plain`: Feast plans a change to any ordinary view that was materialized.
+    repo.run("feast", "materialize-incremental", day(9).isoformat(), "-v", "risk", "-v", "text")
     (path / "features.py").write_text(f"{code}pin = risk.pin('v1')")
     repo.run("feast", "apply")
     repo.configure()
@@ -117,6 +118,13 @@ def test_apply_is_quiet_and_leaves_nothing_to_plan(either):
     plan = either.run("feast", "--log-level", "info", "plan")
     assert "No changes to registry\nNo changes to infrastructure" in plan.stdout
     assert "INFO:feast_encodings:Read the labels" in plan.stderr
+
+
+@pytest.mark.slow
+def test_a_process_that_never_imports_the_plugin_is_told_the_provider_line(usual, tmp_path):
+    repo = Repo(shutil.copytree(usual.path, tmp_path / "repo"), provider="local")
+    read = "import feast; feast.FeatureStore().get_online_features(['risk:k_mean'], {'k': ['a']})"
+    assert "provider: feast_encodings.EncodingProvider" in python(repo, read, check=False).stderr
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from feast import Entity, FeatureService, FeatureView, OnDemandFeatureView, RepoConfig
+from feast import Entity, FeatureService, FeatureStore, FeatureView, OnDemandFeatureView, RepoConfig
 from feast.base_feature_view import BaseFeatureView
 from feast.infra.infra_object import Infra
 from feast.infra.offline_stores.offline_store import RetrievalJob
@@ -28,7 +28,6 @@ from feast_encodings.plugin.online.feature_logs import LoggedService
 from feast_encodings.plugin.online.materializer import Materializer
 from feast_encodings.plugin.online.online_read import EntityRows, OnlineRequest
 from feast_encodings.plugin.registration.declaration import load_source
-from feast_encodings.plugin.registration.presentation import DEFINITION
 from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.workspace import Workspace
 
@@ -49,12 +48,9 @@ class EncodingProvider(PassthroughProvider):
         return Materializer(super().batch_engine, self.workspace)
 
     def plan_infra(self, config: RepoConfig, desired_registry_proto: RegistryProto) -> Infra:
-        ordinary = RegistryProto()
-        ordinary.CopyFrom(desired_registry_proto)
-        for proto in list(ordinary.feature_views):
-            if DEFINITION in proto.spec.tags:
-                ordinary.feature_views.remove(proto)
-        return super().plan_infra(config, ordinary)
+        """Feast records tables only under `provider: local`. Here, it would plan all of SQLite's
+        anew each time, so this plans none, as for other stores."""
+        return FeatureStore(str(self.workspace.repo), config).registry.get_infra(config.project)
 
     def update_infra(
         self,
