@@ -6,22 +6,23 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import jwt
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 
 @contextmanager
 def identity_provider():
     """Gives the `auth` of a server, and a function that gives a client's for some roles."""
+    from cryptography.hazmat.primitives.asymmetric import rsa  # only slow tests have it
+
     key = rsa.generate_private_key(65537, 2048)
     public = jwt.algorithms.RSAAlgorithm.to_jwk(key.public_key(), as_dict=True) | {"kid": "only"}
 
     class Pages(BaseHTTPRequestHandler):
         def do_GET(self):
-            links = ("authorization_endpoint", "token_endpoint", "jwks_uri")
-            page = {"keys": [public]} if self.path == "/keys" else {n: f"{url}/keys" for n in links}
+            links = dict.fromkeys(("authorization_endpoint", "token_endpoint"), f"{url}/unused")
+            pages = {"/": links | {"jwks_uri": f"{url}/keys"}, "/keys": {"keys": [public]}}
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps(page).encode())
+            self.wfile.write(json.dumps(pages[self.path]).encode())
 
     def user(*roles):
         claims = {"preferred_username": "someone", "resource_access": {"feast": {"roles": roles}}}

@@ -240,4 +240,4 @@ def choose_monitored(choose: Callable[[list[FeatureView], bool], list[FeatureVie
 
     MonitoringService._resolve_feature_views = chosen  # type: ignore[method-assign,assignment]
     MonitoringService.compute_transient = checked  # type: ignore[method-assign,assignment]
-    MonitoringService._get_features_without_baseline = wanted  # type: ignore[method-assign,assignment]
+    MonitoringService._get_features_without_baseline = wanted  # type: ignore[method-assign]
