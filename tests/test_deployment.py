@@ -3,6 +3,7 @@
 import inspect
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, date, datetime
+from importlib.metadata import version
 
 import pandas as pd
 import pytest
@@ -88,7 +89,9 @@ def test_a_client_of_the_three_servers_needs_no_file(repo, tmp_path):
         assert own.to_df().k_n.tolist() == [1, 1]
 
         response = client.store.get_online_features(["risk:k_n"], [{"k": "a"}])
-        assert (response.to_dict()["k_n"], response.encoding_versions) == ([2], {"risk": "v2"})
+        assert response.to_dict()["k_n"] == [2]
+        if not version("feast").startswith("0.66."):  # whose server does not pass them on
+            assert response.encoding_versions == {"risk": "v2"}
         for call in ("live", "versions", "rollback", "audit"):
             with pytest.raises(RequestError, match="Run this where their feature_store.yaml is"):
                 getattr(client.encodings, call)("risk")

@@ -94,6 +94,7 @@ def test_describe_shows_the_source_keys_target_and_scheme(usual, view, source, k
     assert spec["tags"]["encoding.keys"] == keys
     assert spec["tags"]["encoding.target"] == "Target(column='y', delay=timedelta(hours=1))"
     assert spec["tags"]["encoding.scheme"] == "Expanding(every=timedelta(days=1))"
+    assert max(map(len, spec["tags"]["encoding.definition"].split())) < 80  # so the UI wraps it
 
 
 @pytest.mark.slow

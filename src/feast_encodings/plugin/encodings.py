@@ -246,16 +246,16 @@ class Encodings:
         column that identifies a row, KFold is tried too. Needs the `sklearn` extra.
         """
         started = time.monotonic()
-        if not importlib.util.find_spec("sklearn"):
-            raise RequestError(
-                "suggest needs scikit-learn. Install this package's `sklearn` extra."
-            )
-        if not 0 < seconds < math.inf:
-            raise RequestError(f"seconds={seconds!r}. Pass a number above 0.")
-        from feast_encodings.analysis.suggest import suggest
-
-        inputs = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs))
         with self._unpinned(view, _READ, as_given=True) as opened:
+            if not importlib.util.find_spec("sklearn"):
+                raise RequestError(
+                    "suggest needs scikit-learn. Install this package's `sklearn` extra."
+                )
+            if not 0 < seconds < math.inf:
+                raise RequestError(f"seconds={seconds!r}. Pass a number above 0.")
+            from feast_encodings.analysis.suggest import suggest
+
+            inputs = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs))
             progress = opened.publisher.progress
             progress("Reading the labels", 0, int(seconds))
             study = Study.of(opened, [*inputs, *filter(None, [row_id])])

@@ -193,7 +193,9 @@ class EncodingProvider(PassthroughProvider):
         if not request:
             return super().get_online_features(config, *call)
         if config.online_store.type == "remote":
-            return request.of_server(super().get_online_features(config, *call[:-1], True))
+            response = super().get_online_features(config, *call[:-1], True)
+            has_versions = response.proto.metadata.feature_view_metadata  # from Feast 0.67
+            return request.of_server(response) if has_versions else response
         return request.run()
 
     async def get_online_features_async(

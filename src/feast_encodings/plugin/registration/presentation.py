@@ -1,5 +1,7 @@
 """An encoding view in Feast's own terms: what its UI, lineage and `describe` show."""
 
+import json
+
 from feast import FeatureView
 from feast.protos.feast.core.DataSource_pb2 import DataSource as DataSourceProto
 
@@ -25,7 +27,8 @@ def description(declaration: Declaration) -> str:
 
 def tags(declaration: Declaration, encoding: Encoding | None) -> dict[str, str]:
     shown = dict(zip(_SHOWN, _summary(encoding), strict=True)) if encoding else {}
-    return shown | {DEFINITION: declaration.to_bytes().decode()}
+    # With spaces, at which the UI can wrap it. Without, it pushes the features off the page.
+    return shown | {DEFINITION: json.dumps(json.loads(declaration.to_bytes()))}
 
 
 def own_tags(view: FeatureView) -> dict[str, str]:
