@@ -29,6 +29,7 @@ common = dict(target=Target("y", delay="1h"), scheme=Expanding("1d"), listable={
 risk = EncodingView(name="risk", source=events, keys=["k", ("k", "j")], **common)
 live = EncodingView(name="live", source=pushed, keys=["k"], **common)
 text = EncodingView(name="text", source=table(), keys=["k"], description="Mine.", **common)
+folds = EncodingView(name="folds", source=events, keys=["k"], **common | dict(scheme=KFold("id")))
 model = FeatureService(name="model", features=[risk[["k_mean"]], text])
 
 shop = Entity(name="k", value_type=ValueType.STRING)
@@ -36,7 +37,7 @@ plain = FeatureView(
     name="plain", entities=[shop], schema=[Field(name="y", dtype=Float64)], source=events
 )
 """
-VIEWS = {"risk", "live", "text", "plain", "risk_v1"}
+VIEWS = {"risk", "live", "text", "folds", "plain", "risk_v1"}
 #: Makes any import of the package fail, as if it were not installed.
 WITHOUT = "import sys; sys.modules['feast_encodings'] = None\n"
 CLI = "from feast.cli.cli import cli; cli()"
