@@ -120,10 +120,15 @@ def test_durations_are_text_everywhere(repo):
         7 * DAY,
         14 * DAY,
     )
-    assert repo.view(ttl="0.5d").batch_source.declaration.ttl == 12 * HOUR
+    assert repo.view(ttl="0.5d").declaration.ttl == 12 * HOUR
     for make in (lambda: Expanding("soon"), lambda: Mean(window="1mo"), lambda: repo.view(ttl=5)):
         with pytest.raises(DefinitionError):
             make()
+
+
+def test_a_target_may_be_its_column(repo):
+    given, spelt = (repo.view(target=each, scheme=KFold("id")) for each in ("y", Target("y")))
+    assert given.encoding == spelt.encoding
 
 
 @pytest.mark.slow

@@ -246,16 +246,16 @@ class Encodings:
         column that identifies a row, KFold is tried too. Needs the `sklearn` extra.
         """
         started = time.monotonic()
-        if not importlib.util.find_spec("sklearn"):
-            raise RequestError(
-                "suggest needs scikit-learn. Install this package's `sklearn` extra."
-            )
-        if not 0 < seconds < math.inf:
-            raise RequestError(f"seconds={seconds!r}. Pass a number above 0.")
-        from feast_encodings.analysis.suggest import suggest
-
-        inputs = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs))
         with self._unpinned(view, _READ, as_given=True) as opened:
+            if not importlib.util.find_spec("sklearn"):
+                raise RequestError(
+                    "suggest needs scikit-learn. Install this package's `sklearn` extra."
+                )
+            if not 0 < seconds < math.inf:
+                raise RequestError(f"seconds={seconds!r}. Pass a number above 0.")
+            from feast_encodings.analysis.suggest import suggest
+
+            inputs = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs))
             progress = opened.publisher.progress
             progress("Reading the labels", 0, int(seconds))
             study = Study.of(opened, [*inputs, *filter(None, [row_id])])
@@ -332,6 +332,7 @@ class Encodings:
         (self._progress or silent)("Writing the training set", 0, None)
         return write_training_set(
             self.store,
+            partial(self._open, action=_READ),
             features,
             entities,
             Path(output),
@@ -386,7 +387,9 @@ class Encodings:
     def log(self, service: FeatureService | str, response: OnlineResponse) -> None:
         """Write a response, with its keys and versions, to the log of its feature service."""
         name = service if isinstance(service, str) else service.name
-        log_response(self.store, self.store.get_feature_service(name, allow_cache=True), response)
+        found = self.store.get_feature_service(name, allow_cache=True)
+        assert_permissions(found, actions=[AuthzedAction.WRITE_OFFLINE])
+        log_response(self.store, found, response)
 
     def _declarations(self) -> dict[str, Declaration]:
         found = filter(None, map(declaration_of, self.store.list_feature_views()))

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from feast import Entity, FeatureService, FeatureView, OnDemandFeatureView, RepoConfig
+from feast import Entity, FeatureService, FeatureStore, FeatureView, OnDemandFeatureView, RepoConfig
 from feast.base_feature_view import BaseFeatureView
 from feast.infra.infra_object import Infra
 from feast.infra.offline_stores.offline_store import RetrievalJob
@@ -28,7 +28,7 @@ from feast_encodings.plugin.online.feature_logs import LoggedService
 from feast_encodings.plugin.online.materializer import Materializer
 from feast_encodings.plugin.online.online_read import EntityRows, OnlineRequest
 from feast_encodings.plugin.registration.declaration import load_source
-from feast_encodings.plugin.source import EncodingSource, declaration_of
+from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.workspace import Workspace
 
 
@@ -48,12 +48,9 @@ class EncodingProvider(PassthroughProvider):
         return Materializer(super().batch_engine, self.workspace)
 
     def plan_infra(self, config: RepoConfig, desired_registry_proto: RegistryProto) -> Infra:
-        ordinary = RegistryProto()
-        ordinary.CopyFrom(desired_registry_proto)
-        for proto in list(ordinary.feature_views):
-            if proto.spec.batch_source.data_source_class_type.endswith(EncodingSource.__name__):
-                ordinary.feature_views.remove(proto)
-        return super().plan_infra(config, ordinary)
+        """Feast records tables only under `provider: local`. Here, it would plan all of SQLite's
+        anew each time, so this plans none, as for other stores."""
+        return FeatureStore(str(self.workspace.repo), config).registry.get_infra(config.project)
 
     def update_infra(
         self,
@@ -196,7 +193,9 @@ class EncodingProvider(PassthroughProvider):
         if not request:
             return super().get_online_features(config, *call)
         if config.online_store.type == "remote":
-            return request.of_server(super().get_online_features(config, *call[:-1], True))
+            response = super().get_online_features(config, *call[:-1], True)
+            has_versions = response.proto.metadata.feature_view_metadata  # from Feast 0.67
+            return request.of_server(response) if has_versions else response
         return request.run()
 
     async def get_online_features_async(
