@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests of values and commands, which also run on other versions of our dependencies.
 VALUES := oracle folders membership repeats keys entities sklearn csv times sources statistics codes values pins commands machine memory bins revisions
 # Those of how we meet Feast, which also run on its other releases.
-FEAST := internals feast_calls materialize pins push deployment
+FEAST := internals registry feast_calls materialize pins push deployment
 
 .PHONY: demo test test-slow test-warehouses test-lowest test-newest test-feast lint bench constraints
 

@@ -27,11 +27,11 @@ def _in_folder(repo, table, parts=1):
 
 
 def _add_hour(repo, table, hour, is_revision=False):
-    """New labels for some of the table's rows, or those rows' labels turned around."""
+    """New labels for some of the table's rows, or those rows' labels halved."""
     rows = table.take(np.random.default_rng(hour).choice(len(table), LABELS, replace=False))
     rows = rows.to_pandas().assign(known_at=END + (hour - 0.5) * HOUR)
     new = len(table) + hour * LABELS + np.arange(LABELS)
-    rows = rows.assign(y=1 - rows.y) if is_revision else rows.assign(id=new)
+    rows = rows.assign(y=rows.y / 2) if is_revision else rows.assign(id=new)
     pq.write_table(pa.table(rows, table.schema), repo.path / f"events/hour{hour}.parquet")
 
 
@@ -79,7 +79,7 @@ def run_corrections():
     statistics = HORIZONS | {"std": Std(), "max": Max()}
     target = Target("y", known_at="known_at", event_id="id")
     for spread in ("uniform", "skewed"):
-        shape = Shape(10_000_000, (200_000,), spread, in_time_order=True)
+        shape = Shape(10_000_000, (200_000,), spread, in_time_order=True, regression=True)
         with repo_of() as repo:
             _in_folder(repo, table := events(shape), parts=10)
             options = {"target": target, "scheme": Expanding(HOUR), "statistics": statistics}

@@ -189,6 +189,62 @@ def test_a_revision_computes_only_its_own_categories_again(repo, ids, change):
     assert 0 < max(len(call.args[1]) for call in grouped.call_args_list) < 100
 
 
+HOT = {
+    "binary": (REVISED, lambda random, n: random.integers(0, 2, n) * 1.0),
+    "fractional": (REVISED, lambda random, n: random.normal(1e3, 1, n)),
+    "weighted": (REVISED.with_(weight="w"), lambda random, n: random.normal(size=n)),
+}
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize("kind", HOT)
+def test_a_revision_in_a_large_category_needs_few_of_its_labels(tmp_path, kind, repeats):
+    """Its latest, for a memory. One label is turned, one moved, one withdrawn, and one is late."""
+    repo, fresh, random = Repo(tmp_path / "a"), Repo(tmp_path / "b"), np.random.default_rng(0)
+    (target, draw), n = HOT[kind], 6_000
+    rows = payments(*((i, "ab"[i % 2], 0, i / 100) for i in range(n)))
+    rows = rows.assign(y=draw(random, n), w=random.random(n) * 2)
+    for number, start in enumerate(range(0, n, 1_000)):
+        repo.write(
+            pd.concat([rows[start : start + 1_000]] * repeats, ignore_index=True),
+            f"events/{number}",
+        )
+    statistics = {"last": Mean(1, memory=0.5), "s": Std(), "m": Mean(half_life=30 * DAY)}
+    statistics |= {} if kind == "binary" else {"min": Min(), "max": Max()}
+    view = repo.apply(source=FOLDER, target=target, statistics=statistics)
+    repo.materialize(day(60))
+    changed = rows.iloc[[10, 5_995, 5_990, 5_980]].reset_index(drop=True)
+    changed = changed.assign(at=[day(60.5)] * 3 + [day(59.5)], payment=[10, 5_995, 5_990, n])
+    repo.write(changed.assign(y=[1 - changed.y[0], 1, None, 0], k="a"), "events/6")
+    with (
+        patch.object(_Steps, "cells", autospec=True, side_effect=_Steps.cells) as grouped,
+        patch("feast_encodings.lifecycle.reuse.LABELS_IN_BATCH", 1_000),
+    ):
+        repo.materialize(day(61))
+    assert max(len(call.args[1]) for call in grouped.call_args_list) < n / 10
+    fresh.write(pd.read_parquet(repo.path / "events").reset_index(drop=True))
+    fresh.apply(target=target, statistics=statistics)
+    fresh.materialize(day(61))
+    assert_same_online(repo, fresh, view, {"k": ["a", "b", "unseen"]})
+
+
+@pytest.mark.parametrize("label", [1e18, 5.0, -5.0])
+def test_a_large_category_loses_an_outlier_without_a_trace(repo, label):
+    rows = payments(*((n, "a", 0, 1) for n in range(500))).assign(y=0.1)
+    repo.write(rows[1:], "events/0")
+    repo.write(rows[:1].assign(y=label), "events/1")
+    view = repo.apply(
+        source=FOLDER,
+        target=REVISED,
+        statistics={"s": Std(), "min": Min(), "max": Max(), "m": Mean()},
+    )
+    repo.materialize(day(2))
+    repo.write(rows[:1].assign(y=np.nan, at=day(2)), "events/2")
+    repo.materialize(day(3))
+    found = repo.online({"k": ["a"]}, view)
+    assert_close([found[f"k_{name}"][0] for name in ("s", "min", "max", "m")], [0, 0.1, 0.1, 0.1])
+
+
 def test_the_audit_catches_an_engine_that_keeps_replaced_labels(repo):
     rows = pd.concat(map(day_of, range(6)), ignore_index=True)
     rows = rows.assign(event_timestamp=rows["at"])

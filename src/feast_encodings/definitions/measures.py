@@ -30,6 +30,8 @@ class Measure:
     summand: str | None = field(default=None, repr=False)
     #: If it is a quantile: of what, and at which level. Revised labels need that.
     quantile: tuple[str, float] | None = field(default=None, repr=False)
+    #: Whether it is the least or the greatest label, so that taking out any other changes nothing.
+    is_extreme: bool = field(default=False, repr=False)
 
     def of_class(self, index: int | None) -> "Measure":
         """With the label filled in: as it is, or whether it is the class with this index."""
@@ -46,6 +48,7 @@ class Measure:
             self.shortcut and Shortcut(filled(self.shortcut.of_all), filled(self.shortcut.of_rest)),
             self.summand and filled(self.summand),
             self.quantile and (filled(self.quantile[0]), self.quantile[1]),
+            self.is_extreme,
         )
 
 

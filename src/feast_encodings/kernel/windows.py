@@ -12,7 +12,7 @@ from feast_encodings.common.database import Database
 from feast_encodings.common.sql import chain, select_list
 from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.definitions.evidence import Level, Scope
-from feast_encodings.definitions.measures import ROWS, Measure
+from feast_encodings.definitions.measures import ROWS, WEIGHT, Measure
 from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.decay import Decay
 from feast_encodings.kernel.finder import Finder, Ruler
@@ -20,6 +20,8 @@ from feast_encodings.kernel.formulas import column_of
 from feast_encodings.kernel.means import MeansQuery
 from feast_encodings.kernel.queries import StateQuery
 from feast_encodings.kernel.visibility import NO_FOLD, AtCutoff, OtherFolds, Timeline, Visibility
+
+_MOST_LOST = 1 / 16
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,35 @@ class Windows:
         return all(measure.summand for measure in self._of_cells.in_cells)
 
     def negated(self, cells: pa.Table) -> pa.Table:
-        """Cells of sums that take those labels out again, when they are `merged`."""
-        sums = select_list({f"c{n}": f"-c{n}" for n in range(len(self._of_cells.in_cells))})
-        return self.database.query(f"SELECT * REPLACE ({sums}) FROM cells", cells=cells)
+        """Cells that take those labels out again when they are `merged`, but for any extreme."""
+        held = enumerate(self._of_cells.in_cells)
+        values = {f"c{n}": "CAST(NULL AS DOUBLE)" if m.is_extreme else f"-c{n}" for n, m in held}
+        query = f"SELECT * REPLACE ({select_list(values)}) FROM cells"
+        return self.database.query(query, cells=cells)
+
+    def cannot_lose(self, cells: pa.Table, lost: pa.Table) -> pa.ChunkedArray:
+        """The codes from whose cells `lost` cannot be taken out: it has their extreme, or so much
+        of a measure that its rounding error would show in what is left."""
+        tests, names = [], {m: f"c{n}" for n, m in enumerate(self._of_cells.in_cells)}
+        # A total near 0 may lose more than itself: its error is divided by the weight.
+        weight = f"cells.{names[w]}" if (w := WEIGHT if WEIGHT in names else ROWS) in names else 0
+        for measure, name in names.items():
+            if measure.is_extreme:
+                tests.append(f"lost.{name} IS DISTINCT FROM cells.{name}")
+            elif measure.summand or measure.inputs:
+                size = f"greatest(abs(cells.{name}), {weight if measure.summand else 0})"
+                tests.append(f"abs(rest.{name} - cells.{name}) <= {size} * {_MOST_LOST}")
+            else:
+                return lost["code"]
+        place, rest = (
+            self._of_cells.place,
+            self.merged(pa.concat_tables([cells, self.negated(lost)])),
+        )
+        query = (
+            f"SELECT DISTINCT code FROM cells JOIN lost USING ({place}) "
+            f"LEFT JOIN rest USING ({place}) WHERE ({' AND '.join(tests)}) IS NOT TRUE"
+        )
+        return self.database.query(query, cells=cells, lost=lost, rest=rest)["code"]
 
     def pooled(self, other: "Windows", cells: pa.Table) -> pa.Table:
         """The cells of another state, which has these measures too, as one category's."""

@@ -10,17 +10,20 @@ import pyarrow as pa
 
 from feast_encodings.common.arrays import Mask, decoded, to_numpy
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
-from feast_encodings.labels.feeds import Feed
+from feast_encodings.labels.feeds import LABELS_IN_BATCH, Feed
 from feast_encodings.labels.labels import Labels
 from feast_encodings.labels.revisions import Change, are_of_events, resolved
 from feast_encodings.plan.large_fit import LargeFit, Read
-from feast_encodings.plan.update import Tokens, Update, are_in
+from feast_encodings.plan.sought import Sought, wanted_by
+from feast_encodings.plan.update import Update
 from feast_encodings.sources import interface as source
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.manifest import StoredLabels, Version
 
 #: Files of labels, each with the time from which its labels are wanted.
 Chosen = Iterable[tuple[StoredLabels, int]]
+#: How many times enough labels are sought, at each try. Those that were replaced do not count.
+_SLACKS = (1.25, 8)
 
 
 @dataclass(frozen=True)
@@ -116,13 +119,35 @@ class Reuse:
             counted[table.sha256] -= bool(counted[table.sha256])
         return None if counted.total() else found
 
-    def _labels_in(self, categories: Tokens) -> Labels | None:
-        cutoff = self.fit.cutoff
-        found = self._search(self.tables, partial(are_in, wanted=categories), cutoff)
-        if found is not None and self.fit.encoding.target.event_id:
-            # A later revision may be in another category.
-            found = self._revisions(found, self.tables, cutoff)
-        return found if found is None else resolved(found).before(cutoff)
+    def _labels_in(self, sought: list[Sought]) -> Labels | None:
+        for slack in _SLACKS:
+            narrowed, found = self._latest(sought, slack)
+            if found is not None and self.fit.encoding.target.event_id:
+                # A later revision may be in another category.
+                found = self._revisions(found, self.tables, self.fit.cutoff)
+            if found is None:
+                break
+            counting = resolved(found).before(self.fit.cutoff)
+            if all(each.is_met_by(counting) for each in narrowed):
+                return counting
+        return None
+
+    def _latest(self, sought: list[Sought], slack: float) -> tuple[list[Sought], Labels | None]:
+        """In ever larger rounds, from the newest files on, so that later rounds want less."""
+        tables, found = sorted(self.tables, key=lambda table: -table.times[1]), self._joined([])
+        ends = np.log2(np.cumsum([table.rows for table in tables]) // LABELS_IN_BATCH + 1).astype(
+            int
+        )
+        for turn in np.unique(ends):
+            some = [tables[n] for n in np.flatnonzero(ends == turn)]
+            new = self._search(
+                some, partial(wanted_by, sought, slack, self.fit.cutoff), self.fit.cutoff
+            )
+            if new is None or len(found := self._joined([found, new])) > source.ROWS_IN_BATCH:
+                return sought, None
+            sought = [each.narrowed(found, slack) for each in sought]
+            found = found.where(np.logical_or.reduce([each.has(found) for each in sought]))
+        return sought, found
 
     def _revisions(
         self, labels: Labels, tables: Sequence[StoredLabels], before: int

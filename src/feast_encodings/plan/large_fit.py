@@ -52,6 +52,8 @@ from feast_encodings.plan.summaries import measures_by_subject
 from feast_encodings.plan.vocabulary import with_numbers
 
 CATEGORIES_IN_FILE = 1_000_000
+#: In an address, in place of a group of new labels.
+_EARLIER = -1
 
 Read = Callable[[], pa.Table]
 
@@ -146,7 +148,8 @@ class LargeFit:
         anchor: Anchor | None = None,
     ) -> Stored[Result]:
         """`new` has groups of feeds, each with the summaries that lack its labels. `everything`
-        gives all the labels, which ordinal codes need. With an `anchor`, no summary is stored."""
+        gives all the labels, which ordinal codes need. An `anchor`'s own files come first in
+        `earlier`, and with one no summary is stored."""
         executor, steps = self.executor, self.steps
         cells, sizes, parts, merged, shared, files, tally = (executor.box() for _ in range(7))
         with logged("Grouped labels into cells") as step:
@@ -155,8 +158,11 @@ class LargeFit:
                 if self.encoding.target.event_id:
                     feeds = [partial(_before, feed, self.cutoff) for feed in feeds]
                 each_batch(feeds, self.kinds, self.encoding.target, executor, work, [cells, sizes])
-            reads = [(name, read) for name, each in earlier.items() for read in each]
-            tasks = [partial(_post_read, cells, sizes, (-1, n, 0), *r) for n, r in enumerate(reads)]
+            tasks = [
+                partial(_post_read, cells, sizes, (_EARLIER, number, part), name, read)
+                for number, (name, reads) in enumerate(earlier.items())
+                for part, read in enumerate(reads)
+            ]
             executor.start(tasks, [cells, sizes])
             found = gathered(executor, sizes)
             totals = {name: total(found, name) for name in steps.subjects}
@@ -170,7 +176,7 @@ class LargeFit:
         else:  # its parts would no longer fit in memory
             anchor = None
         with logged("Merged cells and stored final values", step.rows):
-            executor.step(cells, partial(steps.to_parts, parts, counts), [parts])
+            executor.step(cells, partial(steps.to_parts, parts, counts, bool(anchor)), [parts])
             executor.start([partial(steps.every_part, parts, counts)], [parts])
             executor.drop(cells)
             boxes = merged, shared, files, tally
@@ -242,13 +248,16 @@ class _Steps:
                 box, sizes, (group, *at, n), name, partial(self.cells, labels, name)
             )
 
-    def to_parts(self, box: int, counts: Mapping[Columns, int], inbox: Inbox) -> Iterator[Message]:
+    def to_parts(
+        self, box: int, counts: Mapping[Columns, int], is_anchored: bool, inbox: Inbox
+    ) -> Iterator[Message]:
         for _, name, cells in inbox.mail:
             key, parts = self.subjects[name].key, np.zeros(len(cells), np.int64)
-            if counts.get(key, 1) > 1:
-                parts = (
-                    np.fromiter(map(category_hash, to_numpy(cells["code"])), np.int64) % counts[key]
-                )
+            group, count, part = inbox.address[0], counts.get(key, 1), inbox.address[-1]
+            if is_anchored and group == _EARLIER and part < count:
+                parts += part  # an anchor's summary is cut as these parts are
+            elif count > 1:
+                parts = np.fromiter(map(category_hash, to_numpy(cells["code"])), np.int64) % count
             yield from sent(box, (self._number(key),), name, cells, parts)
 
     def every_part(self, box: int, counts: Mapping[Columns, int]) -> Iterator[Message]:
@@ -310,7 +319,7 @@ class _Steps:
         listed = inbox.table(self.listing[key])
         if "position" in listed.column_names:  # labels, which no cutoff has filtered yet
             listed = listed.filter(to_numpy(listed["position"]) < self.cutoff)
-        codes = np.unique(to_numpy(listed["code"]))
+        codes = np.flatnonzero(np.bincount(to_numpy(listed["code"])))
         asks = Asks.at(np.append(codes, ABSENT), self.cutoff)
         seen: Seen = {}
         for name, (own, state) in self.subjects.items():

@@ -4,15 +4,15 @@ New labels are added to their category's cell, and replaced ones are subtracted 
 exact. Any other category that they touch is *spoiled*, and is computed again from its own labels.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import to_numpy
+from feast_encodings.common.arrays import Mask, contiguous, to_numpy
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.kernel.windows import Windows
 from feast_encodings.keys.tokens import TOKEN, token_array
@@ -20,11 +20,12 @@ from feast_encodings.labels.labels import Labels
 from feast_encodings.labels.revisions import Change
 from feast_encodings.plan.final import held
 from feast_encodings.plan.large_fit import LargeFit, Read
-from feast_encodings.plan.parts import replaced, tokens_for
+from feast_encodings.plan.parts import recoded, replaced, tokens_for
+from feast_encodings.plan.sought import HALVINGS, Sought
 from feast_encodings.plan.summaries import by_category
 
-#: For each key, the tokens of some categories.
-Tokens = Mapping[Columns, pa.Array]
+#: The cells to merge, and those to take out of them.
+_Cells = tuple[list[Read], pa.Table]
 
 
 @dataclass(frozen=True)
@@ -35,72 +36,80 @@ class Update:
     since: int
     change: Change
     #: The labels that count in some categories, or None if they are too many for memory.
-    labels_in: Callable[[Tokens], Labels | None]
+    labels_in: Callable[[list[Sought]], Labels | None]
 
     def cells(self, name: str) -> list[Read] | None:
         """Those that merge into the summary. None if it takes all the labels."""
         if name not in self.earlier:
             return None
-        (key, state), change, cells_of = self.fit.subjects[name], self.change, self.fit.steps.cells
-        if not len(spoiled := self._spoiled[name]):
-            cells = [cells_of(change.added, name)]
-            if isinstance(state, Windows) and len(change.removed):
-                cells.append(state.negated(cells_of(change.removed, name)))
-            return [*self.earlier[name], *map(held, cells)]
-        if not key:
-            return self._pooled(name)
-        if self._anew is None:
+        key, state = self.fit.subjects[name]
+        found = (
+            self._of_categories(name) if key or not len(self._spoiled[name]) else self._pooled(name)
+        )
+        if found is None:
             return None
-        anew = self._anew.where(are_in(self._anew, {key: spoiled}))
-        added = change.added.where(~are_in(change.added, {key: spoiled}))
-        kept = [partial(_without, read, spoiled) for read in self.earlier[name]]
-        return [*kept, *(held(cells_of(labels, name)) for labels in (anew, added))]
+        reads, lost = found
+        return [*reads, held(state.negated(lost))] if isinstance(state, Windows) else reads
 
-    @cached_property
-    def touched(self) -> Tokens:
-        """Every category whose state may have changed."""
-        both = self.change.added, self.change.removed
-        return {key: _categories(both, key) for key in self.fit.steps.formulas}
+    def _of_categories(self, name: str) -> _Cells | None:
+        key, cells_of = self.fit.subjects[name].key, self.fit.steps.cells
+        kept, new, removed = self.earlier[name], [self.change.added], self.change.removed
+        if len(spoiled := self._spoiled[name]):
+            if self._anew is None:
+                return None
+            kept = [partial(_filtered, read, spoiled, is_kept=False) for read in kept]
+            added, removed = (each.where(~_are_in(each, key, spoiled)) for each in (*new, removed))
+            new = [self._anew.where(_are_in(self._anew, key, spoiled)), added]
+        return [*kept, *(held(cells_of(each, name)) for each in new)], cells_of(removed, name)
 
     @cached_property
     def _spoiled(self) -> dict[str, pa.Array]:
-        found, added = {}, self.change.added
-        for name in self.earlier:
-            key, state = self.fit.subjects[name]
-            horizon, spoiling = state.scope.horizon, []
-            is_sums = isinstance(state, Windows) and state.is_sums
-            if not (is_sums and self.change.is_safe_to_subtract(key, bool(horizon.half_life))):
-                spoiling.append(self.change.removed)
+        return {name: self._spoiled_in(name) for name in self.earlier}
+
+    def _spoiled_in(self, name: str) -> pa.Array:
+        (key, state), added, removed = (
+            self.fit.subjects[name],
+            self.change.added,
+            self.change.removed,
+        )
+        if not isinstance(state, Windows):
             # A memory's summary has lost the order of its labels, so a late one has no place in it.
-            if horizon.memory:
-                spoiling.append(added.where(added.times < self.since))
-            found[name] = _categories(spoiling, key)
-        return found
+            return _categories([removed, added.where(added.times < self.since)], key)
+        is_decayed = bool(state.scope.horizon.half_life)
+        if not len(removed) or (state.is_sums and self.change.is_safe_to_subtract(key, is_decayed)):
+            return _categories([], key)
+        losing = _categories([removed], key)
+        cells = pa.concat_tables(
+            _filtered(read, losing, is_kept=True) for read in self.earlier[name]
+        )
+        tokens, tables = recoded([cells, self.fit.steps.cells(removed, name)])
+        return tokens.take(contiguous(state.cannot_lose(*tables)))
 
     @cached_property
     def _anew(self) -> Labels | None:
-        wanted: dict[Columns, pa.Array] = {}
+        sought, step = [], self.fit.encoding.scheme.step
         for name, tokens in self._spoiled.items():
-            if (key := self.fit.subjects[name].key) and len(tokens):
-                wanted[key] = pa.concat_arrays([tokens, wanted.get(key, tokens)]).unique()
-        return self.labels_in(wanted)
+            key, state = self.fit.subjects[name]
+            enough = HALVINGS * (state.scope.horizon.memory or math.inf)
+            sought += [Sought.of(key, tokens, enough, step)] if key and len(tokens) else []
+        return self.labels_in(sought)
 
-    def _pooled(self, name: str) -> list[Read] | None:
+    def _pooled(self, name: str) -> _Cells | None:
         subjects, overall = self.fit.subjects, self.fit.subjects[name].state
         wanted = by_category(overall.scope, list(self.fit.steps.formulas))
         own = next(n for n, (key, state) in subjects.items() if (key, state.scope) == wanted)
-        state, reads = subjects[own].state, self.cells(own)
+        state, found = (
+            subjects[own].state,
+            self._of_categories(own) if own in self.earlier else None,
+        )
         assert isinstance(overall, Windows)
         assert isinstance(state, Windows)
-        token = tokens_for(self.change.added, ())
-        return reads and [partial(_pooled, overall, state, read, token) for read in reads]
+        pool = partial(_pooled, overall, state, tokens_for(self.change.added, ()))
+        return found and ([partial(pool, read) for read in found[0]], pool(held(found[1])))
 
 
-def are_in(labels: Labels, wanted: Tokens) -> np.ndarray:
-    """Which labels are in one of these categories."""
-    found = np.zeros(len(labels), bool)
-    for key, tokens in wanted.items():
-        found |= to_numpy(pc.is_in(tokens_for(labels, key), tokens))[labels.coded(key)[1]]
+def _are_in(labels: Labels, key: Columns, tokens: pa.Array) -> Mask:
+    found: Mask = to_numpy(pc.is_in(tokens_for(labels, key), tokens))[labels.coded(key)[1]]
     return found
 
 
@@ -111,11 +120,11 @@ def _categories(parts: Sequence[Labels], key: Columns) -> pa.Array:
     return pa.chunked_array([tokens(labels) for labels in parts if len(labels)], TOKEN).unique()
 
 
-def _without(read: Read, tokens: pa.Array) -> pa.Table:
+def _filtered(read: Read, tokens: pa.Array, *, is_kept: bool) -> pa.Table:
     cells = read()
-    return cells.filter(pc.invert(pc.is_in(cells["code"], tokens)))
+    return cells.filter(to_numpy(pc.is_in(cells["code"], tokens)) == is_kept)
 
 
-def _pooled(overall: Windows, of_categories: Windows, read: Read, token: pa.Array) -> pa.Table:
+def _pooled(overall: Windows, of_categories: Windows, token: pa.Array, read: Read) -> pa.Table:
     cells = overall.pooled(of_categories, read())
     return replaced(cells, "code", token.take(cells["code"]))

@@ -4,8 +4,8 @@ from feast_encodings.definitions.evidence import Evidence
 from feast_encodings.definitions.measures import Measure
 from feast_encodings.definitions.statistics.base import Blend, HorizonOptions, OrderStatistic
 
-LEAST = Measure("min({label}){over}", "min({cell}){over}")
-GREATEST = Measure("max({label}){over}", "max({cell}){over}")
+LEAST = Measure("min({label}){over}", "min({cell}){over}", is_extreme=True)
+GREATEST = Measure("max({label}){over}", "max({cell}){over}", is_extreme=True)
 
 
 class Min(OrderStatistic):
