@@ -1,4 +1,5 @@
-PYTHON ?= $(shell command -v python3.11 || echo python3)
+# Not 3.15: Feast needs pandas 2, which has no build for it.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 # The tests of values and commands, which also run on other versions of our dependencies.
@@ -24,22 +25,23 @@ test-warehouses: .venv/.dev .venv/.dev-warehouses .cache/trino/bin/trino-server
 # Each starts afresh and without constraints.txt, as a user's install does.
 test-lowest: RESOLUTION := lowest-direct
 test-newest: RESOLUTION := highest
+test-lowest: .cache/python-3.11/bin/python
+test-newest: $(BIN)/python
 test-lowest test-newest: .venv/.dev
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .cache/$@
+	$(BIN)/uv venv --quiet --clear --python $(filter %/python,$^) .cache/$@
 	$(BIN)/uv pip install --python .cache/$@ --resolution $(RESOLUTION) \
 		--requirements pyproject.toml --extra delta --extra report --extra sklearn
 	$(BIN)/uv pip install --python .cache/$@ --editable . hypothesis polars pytest pytest-xdist
 	.cache/$@/bin/pytest -n auto --dist loadgroup -m 'not server' \
 		$(VALUES:%=tests/test_%.py) $(ARGS)
 
-# Feast's release, and Python's. `test` has 0.69 on 3.11.
+# Feast's release, and Python's. `test` has 0.69 on 3.14.
 test-feast: test-feast-0.66-3.11 test-feast-0.67-3.12 test-feast-0.68-3.13
 
 test-feast-%: RELEASES = $(subst -, ,$*)
 test-feast-%: .venv/.dev
-	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/python-$* --channel conda-forge \
-		python=$(word 2,$(RELEASES))
-	$(BIN)/uv venv --quiet --clear --python .cache/python-$*/bin/python .cache/$@
+	$(MAKE) .cache/python-$(word 2,$(RELEASES))/bin/python
+	$(BIN)/uv venv --quiet --clear --python .cache/python-$(word 2,$(RELEASES))/bin/python .cache/$@
 	$(BIN)/uv pip install --quiet --python .cache/$@ --editable . hypothesis pytest pytest-xdist \
 		'feast[duckdb,postgres,redis]==$(word 1,$(RELEASES)).*'
 	.cache/$@/bin/pytest -n auto --dist loadgroup -m 'not server and not slow' \
@@ -56,6 +58,9 @@ bench: .venv/.dev .venv/.dev-bench
 # Pins whatever is installed now.
 constraints:
 	$(BIN)/pip freeze --exclude-editable | grep '==' > constraints.txt
+
+.cache/python-%/bin/python:
+	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/python-$* --channel conda-forge python=$*
 
 .cache/trino/bin/trino-server:
 	micromamba create --yes --quiet --prefix $(CURDIR)/.cache/trino --channel conda-forge trino-server

@@ -144,7 +144,7 @@ def _over_time(axes: "Axes", study: Study, key: Key) -> str:
     )
     values = timed.encoded(TableRows(rows, "__at"))[timed.encoding.features[0].name]
     lines = [axes.plot(times, line, linewidth=1)[0] for line in values.reshape(-1, TIMES)]
-    _legend(axes, lines, [drift.category_text(categories.table, code)[:32] for code in largest])
+    _legend(axes, lines, [drift.category_text(categories.table, n)[:32] for n in largest.tolist()])
     axes.tick_params("x", rotation=30)
     return f"{name} over time"
 

@@ -51,7 +51,7 @@ def skew(view: LiveView, study: Study) -> Skew | None:
     rows, spans = rows[is_fresher], spans[is_fresher]
     gaps = study.encoded(study.rows(rows))
     for number in np.unique(spans):
-        for name, values in replay.values(number, study.rows(rows[spans == number])).items():
+        for name, values in replay.values(int(number), study.rows(rows[spans == number])).items():
             if name in gaps:
                 gaps[name][spans == number] -= values
     if sizes := {name: np.abs(np.nan_to_num(each)) for name, each in gaps.items()}:

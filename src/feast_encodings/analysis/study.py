@@ -127,9 +127,9 @@ class Study:
 
     def outcomes(self, rows: Ints, label_class: int | None = None) -> Floats:
         """What a mean predicts for these rows."""
-        labels = to_numpy(self.labels.table[LABEL])[rows].astype(float)
+        labels: Floats = to_numpy(self.labels.table[LABEL])[rows].astype(float)
         if self.encoding.target.classes:
-            return np.where(labels == (label_class or 0), 1.0, 0.0)
+            return np.asarray(labels == (label_class or 0), float)
         trials = self.weights[rows]
         return labels / np.where(trials > 0, trials, 1) if self.encoding.target.trials else labels
 

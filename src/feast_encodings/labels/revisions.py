@@ -33,7 +33,7 @@ def resolved(labels: Labels) -> Labels:
     )
     if ARRIVED in labels.table.column_names:
         copies = _copies(labels, rows, stated, arrived)
-        until[copies], rows = times[copies], np.setdiff1d(rows, copies)
+        until[copies], rows = times[copies], rows[~np.isin(rows, copies)]
     rows = rows[np.lexsort((arrived[rows], stated[rows], events[rows]))]
     is_same = events[rows[1:]] == events[rows[:-1]]
     earlier, later = rows[:-1][is_same], rows[1:][is_same]

@@ -172,7 +172,8 @@ class _InMemory:
         return {name: v for values in in_parallel(look_up, terms) for name, v in values.items()}
 
     def ordinals(self, key: Columns) -> Ints:
-        return np.append(self._vocabularies[key].numbers, 0)[self._codes(key)]
+        numbers: Ints = np.append(self._vocabularies[key].numbers, 0)[self._codes(key)]
+        return numbers
 
     def spelled(self, key: Columns) -> tuple[Sequence[bytes], Ints]:
         return spelled(key, self.wanted)

@@ -187,7 +187,7 @@ class Rolling:
         wanted: dict[str, Ints] = {}
         for (key, _), codes in categories.items():
             if key and len(codes):
-                wanted[str(key)] = np.union1d(codes, wanted.get(str(key), codes))
+                wanted[str(key)] = np.append(codes, wanted.get(str(key), codes[:0]))
         if not wanted:
             return None
         found = file.having(wanted, cutoff)

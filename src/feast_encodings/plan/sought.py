@@ -63,7 +63,8 @@ class Sought:
         """Each label's category among the tokens, or ABSENT if it is not wanted."""
         of_codes = pc.index_in(tokens_for(labels, self.key), self.tokens).fill_null(ABSENT)
         places = to_numpy(of_codes)[labels.coded(self.key)[1]]
-        return np.where(labels.times >= self.since[places], places, ABSENT)
+        found: Ints = np.where(labels.times >= self.since[places], places, ABSENT)
+        return found
 
     def _weighed(self, labels: Labels, places: Ints) -> Floats:
         return np.bincount(places + 1, _weights(labels), len(self.tokens) + 1)[1:].astype(float)

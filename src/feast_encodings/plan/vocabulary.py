@@ -68,7 +68,7 @@ def _find_retyped(categories: pa.Table, earlier: pa.Table) -> Ints:
     left, free = np.flatnonzero(rows == ABSENT), np.setdiff1d(np.arange(len(earlier)), rows)
     heirs: dict[bytes, int] = {}
     for row, value in zip(free, _tokens(earlier.take(free), kinds), strict=True):
-        heirs.setdefault(value, row)
+        heirs.setdefault(value, int(row))
     for row, value in zip(left, _tokens(categories.take(left), kinds), strict=True):
         rows[row] = ABSENT if NO_CATEGORY in value else heirs.pop(value, ABSENT)
     return rows

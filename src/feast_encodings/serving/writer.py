@@ -105,8 +105,8 @@ def bodies(
 ) -> Iterator[tuple[int, bytes]]:
     """Every `step`th bucket from the `first`, which must be all that these categories are in."""
     categories = to_numpy(tokens)
-    buckets = np.fromiter(map(category_hash, categories), np.int64) % section.buckets
-    buckets, order = in_order(buckets)
+    hashes = np.fromiter(map(category_hash, categories), np.int64)
+    buckets, order = in_order(hashes % section.buckets)
     bounds = np.searchsorted(buckets, np.arange(section.buckets + 1)).tolist()
     ordered = categories[order].tolist()
     matrix = matrix[order].astype("<f8", copy=False)

@@ -104,9 +104,10 @@ class Code(Statistic):
             case "ordinal":
                 return np.where(numbers > 0, numbers, -1)
             case "one_hot":
-                return np.where(numbers == digit + 1, 1, 0)
+                return np.asarray(numbers == digit + 1, int)
             case "sum":
-                return np.where(numbers == len(self.categories or ()), -1, numbers == digit + 1)
+                is_last = numbers == len(self.categories or ())
+                return np.asarray(np.where(is_last, -1, numbers == digit + 1))
             case "binary" | "gray":
                 pattern = numbers ^ (numbers >> 1) if self.kind == "gray" else numbers
                 return np.where(pattern & (1 << ((self.bits or 1) - 1 - digit)), 1, 0)
