@@ -1,5 +1,6 @@
 """Opening the feature repo, with progress on the terminal."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,6 +34,7 @@ class Repo:
 
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # DuckDB aborts the process if its module is never freed
         console = Console(stderr=True)
         columns = (
             SpinnerColumn(),
