@@ -1,10 +1,10 @@
-"""Both caches stay within their bounds, and give the right entry, under several threads."""
+"""The caches stay within their bounds, and give the right entry, under several threads."""
 
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 from feast_encodings.lifecycle.recent import RecentLabels
-from feast_encodings.serving.cache import BucketCache
+from feast_encodings.serving.cache import BucketCache, RowCache
 
 
 def bucket(name):
@@ -31,6 +31,16 @@ def test_buckets_under_threads():
         for found in pool.map(use, range(2_000)):
             assert 10_000 <= sum(map(len, found.values())) <= 20_000
             assert all(content == bucket(name) for name, content in found.items())
+
+
+def test_rows_stay_within_their_bound_and_their_section():
+    cache, names = RowCache(5_000, sections=2), [bytes([n]) for n in range(50)]
+    for name in names:
+        cache.put(0, {name: name * 1_000}, 1_000)
+        assert (cache.get(0, [name]), cache.get(1, [name])) == ([name * 1_000], [b""])
+        assert sum(map(len, cache.get(0, names))) <= 5_000
+    cache.put(1, {b"large": bytes(5_000)}, 5_000)
+    assert cache.get(1, [b"large"]) == [b""]
 
 
 def test_labels_under_threads():

@@ -24,11 +24,12 @@ class Finisher:
         self._shared = [math.nan if value is None else value for value in values]
 
     def terms(self, state: Floats) -> dict[str, Floats]:
-        """From a row of `columns` for each category."""
+        return dict(zip(self.names, self.rows(state).T, strict=True))
+
+    def rows(self, state: Floats) -> Floats:
+        """A row of `names` for each row of `columns`."""
         found = self._of_one(state[0].tolist()) if len(state) == 1 else None
-        if found is None:
-            found = self._of_many(state)
-        return dict(zip(self.names, found, strict=True))
+        return self._of_many(state).T if found is None else found
 
     def _of_many(self, state: Floats) -> Floats:
         found = np.empty((len(self.names), len(state)))
@@ -41,6 +42,6 @@ class Finisher:
     def _of_one(self, state: Sequence[float]) -> Floats | None:
         own = map(float.__add__, state, self._ageing)
         try:
-            return np.array(self._program.of_floats(*own, *self._shared))[:, None]
+            return np.array([self._program.of_floats(*own, *self._shared)])
         except (ArithmeticError, ValueError):
             return None

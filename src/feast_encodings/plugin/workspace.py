@@ -30,7 +30,8 @@ from feast_encodings.plugin.online.online_table import FeastTable
 from feast_encodings.plugin.readers import Sources
 from feast_encodings.plugin.registration.declaration import Declaration, load_source
 from feast_encodings.serving.cache import BucketCache
-from feast_encodings.serving.reader import BucketName, Reader
+from feast_encodings.serving.lookup import BucketName
+from feast_encodings.serving.reader import Reader
 from feast_encodings.sources.interface import Source
 from feast_encodings.versions.archive import Archive
 from feast_encodings.versions.ledger import Ledger

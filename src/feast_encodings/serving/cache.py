@@ -1,19 +1,20 @@
-"""Buckets in memory. They never change, so nothing is ever invalidated."""
+"""Buckets and rows in memory. They never change, so nothing is ever invalidated."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import repeat
 from typing import Generic, TypeVar
 
 Name = TypeVar("Name", bound=Hashable)
-_ENTRY_OVERHEAD = 250
+_ENTRY_OVERHEAD, _ROW_OVERHEAD = 250, 120
 
 
 class BucketCache(Generic[Name]):
     """Drops the least recently used buckets to stay within `capacity` bytes. Thread-safe."""
 
     def __init__(self, capacity: int) -> None:
-        self._room = capacity
+        self.capacity = self._room = capacity
         self._buckets: OrderedDict[Name, bytes] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -32,3 +33,23 @@ class BucketCache(Generic[Name]):
                     self._room -= len(bucket) + _ENTRY_OVERHEAD
             while self._room < 0:
                 self._room += len(self._buckets.popitem(last=False)[1]) + _ENTRY_OVERHEAD
+
+
+class RowCache:
+    """Finished rows by section and category. Emptied when full, so that it needs no lock."""
+
+    def __init__(self, capacity: int, sections: int) -> None:
+        self._capacity, self._used = capacity, 0
+        self._rows: list[dict[bytes, bytes]] = [{} for _ in range(sections)]
+
+    def get(self, section: int, categories: Iterable[bytes]) -> list[bytes]:
+        """Empty for those that it lacks."""
+        return list(map(self._rows[section].get, categories, repeat(b"")))
+
+    def put(self, section: int, rows: Mapping[bytes, bytes], row_size: int) -> None:
+        size = sum(map(len, rows)) + len(rows) * (row_size + _ROW_OVERHEAD)
+        if self._used + size > self._capacity:
+            self._used, self._rows = 0, [{} for _ in self._rows]
+        if size <= self._capacity:
+            self._used += size
+            self._rows[section].update(rows)

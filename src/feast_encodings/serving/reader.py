@@ -1,4 +1,4 @@
-"""Looking categories up in the live version."""
+"""Reading features from whatever is live: a version, or a stream that is ahead of it."""
 
 import math
 import time
@@ -12,7 +12,7 @@ import numpy as np
 from feast_encodings.common.arrays import Floats
 from feast_encodings.errors import VersionError
 from feast_encodings.keys.binning import tokens_by
-from feast_encodings.keys.tokens import category_hash, crossed
+from feast_encodings.keys.tokens import crossed
 from feast_encodings.plan.assembly import assemble
 from feast_encodings.serving import fetch
 from feast_encodings.serving.cache import BucketCache
@@ -21,18 +21,12 @@ from feast_encodings.serving.layout import (
     POINTER_ROW,
     Contents,
     OnlineTable,
-    Place,
     Pointer,
-    Section,
-    unpack,
 )
-from feast_encodings.serving.stream import HEAD_ROW, Head, Stream, stream_of
+from feast_encodings.serving.lookup import BucketName, Lookup, layers_of
+from feast_encodings.serving.stream import HEAD_ROW, Head, stream_of
 
-#: A stamp, a section and a bucket.
-BucketName: TypeAlias = tuple[bytes, int, int]
 Columns: TypeAlias = Callable[[str], Sequence[Any]]
-#: By section, each category's row, or None while no shelf has given one.
-Found: TypeAlias = dict[int, dict[bytes, bytes | None]]
 
 
 @dataclass(frozen=True)
@@ -41,29 +35,19 @@ class Answer:
     contents: Contents
     columns: list[str]
     values: dict[str, list[float | None]]
-    #: For each section read, the bytes found for each row.
-    rows: list[tuple[Section, list[bytes]]]
+    #: For each section read: its key, the rows found, and the row of an unseen category.
+    rows: list[tuple[tuple[str, ...], list[bytes], bytes]]
     #: The version's, or a later one if a stream answered.
     cutoff: datetime
 
     def unseen(self) -> dict[tuple[str, ...], tuple[int, int]]:
         """For each key, how many rows had a category that the version lacks, of how many."""
-        return {
-            s.columns: (sum(row is s.fallback_row for row in rows), len(rows))
-            for s, rows in self.rows
-        }
-
-
-class _Layer(NamedTuple):
-    pointer: Pointer
-    contents: Contents
+        return {key: (sum(row is none for row in rows), len(rows)) for key, rows, none in self.rows}
 
 
 class _Trusted(NamedTuple):
     pointer: Pointer
-    #: The version's shelf, and its anchor's if it has one.
-    layers: list[_Layer]
-    stream: Stream | None
+    lookup: Lookup
     until: float
     flips: int
 
@@ -99,7 +83,8 @@ class Reader:
                 answer = yield from self._answer(trusted, features, columns, READER_WAITS)
                 if answer:
                     return answer
-            failed.append(trusted.stream.head.shelf if trusted and trusted.stream else pointer)
+            stream = trusted.lookup.stream if trusted else None
+            failed.append(stream.head.shelf if stream else pointer)
 
     def _fetch_pointer(self, failed: list[Pointer]) -> Fetch[tuple[Pointer, _Trusted | None]]:
         """A stream that has `failed` is passed over, and a version that has is an error."""
@@ -119,51 +104,39 @@ class Reader:
                 f"the online store has lost rows of version {pointer.version}. Run "
                 "`feast materialize-incremental` to restore them."
             )
-        layers = yield from _layers_of(pointer, earlier.layers if earlier else ())
+        lookup = earlier.lookup if earlier else None
+        if (layers := (yield from layers_of(pointer, lookup.layers if lookup else ()))) is None:
+            self._trusted = None
+            return pointer, None
         head, stream = Head.of(head_row, self._view), None
-        if layers and head and head.is_ahead_of(pointer) and head.shelf not in failed:
+        if head and head.is_ahead_of(pointer) and head.shelf not in failed:
             stream = yield from stream_of(
-                head, layers[0].contents, earlier.stream if earlier else None
+                head, layers[0].contents, lookup.stream if lookup else None
             )
-        self._trusted = trusted = (
-            _Trusted(pointer, layers, stream, until, flips) if layers else None
-        )
+        if not (lookup and earlier and earlier.pointer == pointer and lookup.is_at(stream)):
+            lookup = Lookup(self._view, layers, stream, self._cache)
+        self._trusted = trusted = _Trusted(pointer, lookup, until, flips)
         return pointer, trusted
 
     def _answer(
         self, trusted: _Trusted, features: Sequence[str], columns: Columns, waits: Sequence[float]
     ) -> Fetch[Answer | None]:
         """None if a bucket is not on its shelf."""
-        version, layers, stream, _, _ = trusted
-        if stream:
-            layers = [_Layer(stream.shelf.pointer, stream.shelf.contents)]
-        contents = layers[0].contents
+        version, lookup, _, _ = trusted
+        contents, stream = lookup.contents, lookup.stream
         if (plan := contents.plan_for(tuple(features))) is None:
             lacking = set(features) - contents.features.keys()
             raise lacking_feature(self._view, version.version, min(lacking))
         bins, kinds = contents.bins, contents.kinds
         tokens = {n: tokens_by(bins, n, columns(c), kinds[n]) for n, c in plan.columns.items()}
         asked = {n: crossed([tokens[name] for name in s.columns]) for n, s in plan.sections}
-        found: Found = {
-            n: {c: stream.changed(n, c) for c in set(categories)}
-            if stream
-            else dict.fromkeys(categories)
-            for n, categories in asked.items()
-        }
-        for layer in layers:
-            if not (yield from self._fill(found, layer, waits)):
-                return None
-
+        if (rows := (yield from lookup.rows(asked, waits))) is None:
+            return None
         terms: dict[str, Floats] = {}
-        read, finishers = [], (stream or contents).finishers
-        for number, section in plan.sections:
-            own, fallback = found[number], section.fallback_row
-            read.append((section, [own[category] or fallback for category in asked[number]]))
-            rows = np.frombuffer(b"".join(read[-1][1]), "<f8").reshape(-1, len(section.fallbacks))
-            if finishers and (finisher := finishers[number]):
-                terms |= finisher.terms(rows)
-            else:
-                terms.update(zip(section.fallbacks, rows.T, strict=True))
+        for number, own in rows.items():
+            matrix = np.frombuffer(b"".join(own), "<f8").reshape(-1, len(lookup.names[number]))
+            terms.update(zip(lookup.names[number], matrix.T, strict=True))
+        read = [(section.columns, rows[n], lookup.unseen[n]) for n, section in plan.sections]
         values = assemble(
             plan.features,
             terms,
@@ -173,41 +146,6 @@ class Reader:
         listed = {name: _as_list(each) for name, each in values.items()}
         cutoff = stream.head.cutoff if stream else version.cutoff
         return Answer(version, contents, list(plan.columns.values()), listed, read, cutoff)
-
-    def _fill(self, found: Found, layer: _Layer, waits: Sequence[float]) -> Fetch[bool]:
-        """Look up the categories that have no row yet. False if a bucket is not on its shelf."""
-        pointer, sections = layer.pointer, layer.contents.sections
-        # A stamp of format 1 is the same for views that differ only in their ordinal codes.
-        stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
-        homes = {
-            n: {c: (stamp, n, category_hash(c) % count) for c, row in rows.items() if not row}
-            for n, rows in found.items()
-            if (count := sections[n].buckets)
-        }
-        needed = {home for each in homes.values() for home in each.values()}
-        buckets = self._cache.get(needed)
-        if missing := needed - buckets.keys():
-            places = [Place(n, sections[n].buckets, bucket) for _, n, bucket in missing]
-            if (bodies := (yield from fetch.bodies(pointer, places, waits))) is None:
-                return False
-            fetched = {(stamp, place.section, place.bucket): body for place, body in bodies.items()}
-            self._cache.put(fetched)
-            buckets |= fetched
-        for number, each in homes.items():
-            size = len(sections[number].fallback_row)
-            found[number] |= {c: unpack(buckets[home], c, size) for c, home in each.items()}
-        return True
-
-
-def _layers_of(pointer: Pointer, earlier: Sequence[_Layer]) -> Fetch[list[_Layer] | None]:
-    known = {each.pointer.content: each.contents for each in earlier if each.pointer.content}
-    layers = []
-    for each in [pointer, pointer.anchor.pointer] if pointer.anchor else [pointer]:
-        contents = known.get(each.content) or (yield from fetch.contents_of(each, READER_WAITS))
-        if contents is None:
-            return None
-        layers.append(_Layer(each, contents))
-    return layers
 
 
 def _as_list(values: Floats) -> list[float | None]:

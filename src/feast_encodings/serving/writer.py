@@ -49,10 +49,11 @@ class Buckets:
     @cached_property
     def contents(self) -> Contents:
         states = [v.state for v in self.version.values if v.state and not self.of_anchor]
+        terms = (len(_terms(values)) for values in self.version.values)
         return Contents(
             definition=self.version.definition,
             kinds=self.version.kinds,
-            sections=tuple(map(self._section, self._shelved)),
+            sections=tuple(map(self._section, self._shelved, terms)),
             shared=tuple(state.shared for state in states),
             elapsed=states[0].elapsed if states else 0,
         )
@@ -63,7 +64,7 @@ class Buckets:
         return list(map(self._served, self.version.values))
 
     def _served(self, values: StoredValues) -> StoredValues:
-        files, served = values.files, {n: v for n, v in values.fallbacks.items() if n[0] != ":"}
+        files, served = values.files, _terms(values)
         if values.state and served:
             columns = served_formulas(self.version.definition)[values.columns].columns(
                 Level.CATEGORY
@@ -72,8 +73,9 @@ class Buckets:
             files = files if self.of_anchor else values.changes
         return StoredValues(columns=values.columns, fallbacks=served, files=files)
 
-    def _section(self, values: StoredValues) -> Section:
-        """Its buckets are a multiple of its files, so that each file fills its own."""
+    def _section(self, values: StoredValues, terms: int) -> Section:
+        """Its buckets are a multiple of its files, so that each file fills its own. State gets as
+        many as its `terms` would, so that a read needs no more of them."""
         served, files, buckets = values.fallbacks, len(values.files), 0
         if served and files:
             table = self._sampled[values.files[0].sha256] = self.read(values.files[0])
@@ -83,7 +85,7 @@ class Buckets:
             key_bytes = (pc.sum(pc.binary_length(token_array(some))).as_py() or 0) // (
                 len(some) or 1
             )
-            size = values.rows * min(max(key_bytes + 1, 16) + 8 * len(served), BUCKET_BYTES)
+            size = values.rows * min(max(key_bytes + 1, 16) + 8 * terms, BUCKET_BYTES)
             buckets = (size // (BUCKET_BYTES * files) + 1) * files
         return Section(columns=values.columns, fallbacks=served, buckets=buckets)
 
@@ -98,6 +100,11 @@ class Buckets:
                 matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
                 for bucket, body in bodies(tokens, matrix, section, first, len(values.files)):
                     yield from pointer.sealed(Place(number, section.buckets, bucket), body)
+
+
+def _terms(values: StoredValues) -> dict[str, float | None]:
+    """The fallbacks of those that are served."""
+    return {name: value for name, value in values.fallbacks.items() if not name.startswith(":")}
 
 
 def bodies(
