@@ -71,8 +71,8 @@ def test_the_audit_fails_leave_one_out(repo):
 def test_the_audit_catches_skew_staleness_and_a_key_set_after_the_outcome(repo):
     repo.write(events().assign(status=lambda rows: rows.y))
     repo.apply(keys=["k", "status"])
-    pack = writer.pack
-    with patch.object(writer, "pack", lambda keys, values: pack(keys, bytes(len(values)))):
+    packed = writer.packed
+    with patch.object(writer, "packed", lambda keys, rows, at: packed(keys, rows * 0, at)):
         repo.materialize(day(40))
     assert findings(repo, 1) == ["keys that leak", "online equals offline", "freshness"]
     assert "not an encoding view" in ours("-c", repo.path, "audit", "other", code=2)

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import coded, contiguous, is_text, to_numpy
+from feast_encodings.common.arrays import Ints, blocks, coded, contiguous, is_text, to_numpy
 from feast_encodings.errors import RequestError
 from feast_encodings.keys.kinds import NO_MATCH, Kind
 from feast_encodings.keys.matching import ABSENT, Wanted
@@ -19,6 +20,13 @@ TOKEN = pa.large_binary()
 
 #: Decides a category's file in a version, and its bucket online.
 category_hash = zlib.crc32
+
+
+def category_hashes(tokens: pa.Array | pa.ChunkedArray) -> Ints:
+    hashes = np.empty(len(tokens), np.int64)
+    for block in blocks(len(tokens), 1 << 13):
+        hashes[block] = np.fromiter(map(category_hash, to_numpy(tokens[block]).tolist()), np.int64)
+    return hashes
 
 
 def token(canonical: Any) -> bytes:

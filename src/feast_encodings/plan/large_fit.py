@@ -29,7 +29,7 @@ from feast_encodings.kernel.visibility import AtCutoff
 from feast_encodings.kernel.windows import Windows
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.matching import ABSENT, Wanted
-from feast_encodings.keys.tokens import TOKEN, category_hash, token_array, values_of
+from feast_encodings.keys.tokens import TOKEN, category_hashes, token_array, values_of
 from feast_encodings.labels.feeds import Feed
 from feast_encodings.labels.intake import duplicate_ids
 from feast_encodings.labels.labels import Labels
@@ -257,7 +257,7 @@ class _Steps:
             if is_anchored and group == _EARLIER and part < count:
                 parts += part  # an anchor's summary is cut as these parts are
             elif count > 1:
-                parts = np.fromiter(map(category_hash, to_numpy(cells["code"])), np.int64) % count
+                parts += category_hashes(cells["code"]) % count
             yield from sent(box, (self._number(key),), name, cells, parts)
 
     def every_part(self, box: int, counts: Mapping[Columns, int]) -> Iterator[Message]:

@@ -10,13 +10,18 @@ A version that stores state has only its changes on its shelf, and the rest on i
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import model_validator
 
+from feast_encodings.common.arrays import Floats
 from feast_encodings.definitions.clock import EPOCH
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.features import Feature, terms_of
@@ -25,7 +30,7 @@ from feast_encodings.errors import VersionError
 from feast_encodings.kernel.finisher import Finisher
 from feast_encodings.kernel.formulas import Formulas, formulas_of
 from feast_encodings.keys.kinds import Kind
-from feast_encodings.keys.tokens import BOUNDARY, category_hash
+from feast_encodings.keys.tokens import BOUNDARY, TOKEN, category_hash
 from feast_encodings.versions.record import NewerFormat, Part, Record, StoredEncoding
 
 POINTER_ROW = "live"
@@ -239,11 +244,15 @@ def served_formulas(encoding: Encoding) -> dict[Columns, Formulas]:
     return formulas_of(terms_of(encoding.features), encoding.target)
 
 
-def pack(categories: Sequence[bytes], values: bytes) -> bytes:
-    """A bucket. `values` is a row of little-endian doubles for each category."""
-    return b"".join(
-        (_VALUE_BYTES.pack(len(values)), values, BOUNDARY.join((b"", *categories, b"")))
-    )
+def packed(tokens: pa.Array, matrix: Floats, bounds: Iterable[int]) -> Iterator[bytes]:
+    """A bucket for the categories from each bound to the next. Each has a row of the matrix."""
+    ended = pc.binary_join_element_wise(tokens, pa.scalar(b"", TOKEN), pa.scalar(BOUNDARY, TOKEN))
+    _, offsets, text = (memoryview(each or b"") for each in ended.buffers())
+    starts, matrix = offsets.cast("q"), np.ascontiguousarray(matrix, "<f8")
+    for first, end in pairwise(bounds):
+        values = matrix[first:end].tobytes()
+        categories = text[starts[first] : starts[end]] if first < end else b""
+        yield b"".join((_VALUE_BYTES.pack(len(values)), values, BOUNDARY, categories))
 
 
 def unpack(bucket: bytes, category: bytes, row_size: int) -> bytes | None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from feast_encodings.common.arrays import Floats, Ints, contiguous, to_numpy
+from feast_encodings.common.arrays import Floats, Ints, contiguous
 from feast_encodings.definitions.clock import instant
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.keys.kinds import Kind
@@ -21,7 +21,7 @@ from feast_encodings.serving.layout import (
     Place,
     Pointer,
     Section,
-    pack,
+    packed,
 )
 from feast_encodings.serving.reader import Reader
 from feast_encodings.serving.stream import HEAD_ROW, Head, delta_place
@@ -60,7 +60,7 @@ class StreamWriter:
         rows: dict[str, bytes] = {}
         for key, codes in changed.items():
             section, tokens = self._keys.index(key), now.tokens[key].take(codes)
-            body = pack(to_numpy(tokens).tolist(), self._matrix(now, key, codes).tobytes())
+            (body,) = packed(contiguous(tokens), self._matrix(now, key, codes), [0, len(codes)])
             rows.update(self.pointer.sealed(delta_place(section, self._deltas[section]), body))
             self._deltas[section] += 1
             self._changed += len(codes)
@@ -76,7 +76,7 @@ class StreamWriter:
 
     def _matrix(self, now: Standing, key: Columns, codes: Ints) -> Floats:
         columns = now.of_categories(key, codes, self._origin).values()
-        return np.column_stack(list(columns)).astype("<f8", copy=False)
+        return np.column_stack(list(columns))
 
     def _rows(self, now: Standing, kinds: Mapping[str, Kind]) -> Rows:
         sections = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feast_encodings.common.arrays import Floats, in_order, to_numpy
+from feast_encodings.common.parallel import in_turn
 from feast_encodings.definitions.evidence import Level
 from feast_encodings.errors import VersionError
-from feast_encodings.keys.tokens import category_hash, token_array
+from feast_encodings.keys.tokens import category_hashes, token_array
 from feast_encodings.serving import fetch
 from feast_encodings.serving.fetch import WRITER_WAITS
 from feast_encodings.serving.layout import (
@@ -24,7 +25,7 @@ from feast_encodings.serving.layout import (
     Place,
     Pointer,
     Section,
-    pack,
+    packed,
     served_formulas,
 )
 from feast_encodings.versions.manifest import StoredTable, StoredValues, Version
@@ -92,14 +93,26 @@ class Buckets:
     def rows(self, pointer: Pointer, contents: Contents) -> Rows:
         """Every bucket is written, even an empty one, so that a missing row always means a loss."""
         yield from pointer.sealed(CONTENTS, contents.to_bytes())
-        pairs = zip(contents.sections, self._shelved, strict=True)
-        for number, (section, values) in enumerate(pairs):
-            for first, file in enumerate(values.files if section.buckets else ()):
-                table = self._sampled.pop(file.sha256, None) or self.read(file)
-                tokens = token_array(table.select(section.columns))
-                matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
-                for bucket, body in bodies(tokens, matrix, section, first, len(values.files)):
-                    yield from pointer.sealed(Place(number, section.buckets, bucket), body)
+        tasks = [
+            partial(self._of_file, pointer, number, section, part)
+            for number, section in enumerate(contents.sections)
+            for part in range(len(self._shelved[number].files) if section.buckets else 0)
+        ]
+        for rows in in_turn(tasks, 1):  # one file is cut while the last is written
+            yield from rows
+
+    def _of_file(
+        self, pointer: Pointer, number: int, section: Section, part: int
+    ) -> list[tuple[str, bytes]]:
+        files = self._shelved[number].files
+        table = self._sampled.pop(files[part].sha256, None) or self.read(files[part])
+        tokens = token_array(table.select(section.columns))
+        matrix = np.column_stack([to_numpy(table[name]) for name in section.fallbacks])
+        return [
+            row
+            for bucket, body in bodies(tokens, matrix, section, part, len(files))
+            for row in pointer.sealed(Place(number, section.buckets, bucket), body)
+        ]
 
 
 def _terms(values: StoredValues) -> dict[str, float | None]:
@@ -111,15 +124,10 @@ def bodies(
     tokens: pa.Array, matrix: Floats, section: Section, first: int = 0, step: int = 1
 ) -> Iterator[tuple[int, bytes]]:
     """Every `step`th bucket from the `first`, which must be all that these categories are in."""
-    categories = to_numpy(tokens)
-    hashes = np.fromiter(map(category_hash, categories), np.int64)
-    buckets, order = in_order(hashes % section.buckets)
-    bounds = np.searchsorted(buckets, np.arange(section.buckets + 1)).tolist()
-    ordered = categories[order].tolist()
-    matrix = matrix[order].astype("<f8", copy=False)
-    for bucket in range(first, section.buckets, step):
-        part = slice(bounds[bucket], bounds[bucket + 1])
-        yield bucket, pack(ordered[part], matrix[part].tobytes())
+    buckets, order = in_order(category_hashes(tokens) % section.buckets)
+    numbers = range(first, section.buckets, step)
+    bounds = [*np.searchsorted(buckets, numbers).tolist(), len(buckets)]
+    return zip(numbers, packed(tokens.take(order), matrix.take(order, axis=0), bounds), strict=True)
 
 
 def write_rows(
