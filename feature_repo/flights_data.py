@@ -4,6 +4,7 @@ The data is from the US Bureau of Transportation Statistics, through Hadley Wick
 and Michael Chow's Python package of it (CC0).
 """
 
+from datetime import timedelta
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -23,7 +24,7 @@ def load_flights() -> pd.DataFrame:
     departure = _in_utc(date + _clock(flights.sched_dep_time), "America/New_York")
     by_zone = (date + _clock(flights.sched_arr_time)).groupby(flights.dest.map(zones))
     same_day, next_day = (
-        pd.concat(_in_utc(local + pd.Timedelta(days=days), zone) for zone, local in by_zone)
+        pd.concat(_in_utc(local + timedelta(days=days), zone) for zone, local in by_zone)
         for days in (0, 1)
     )
     arrival = same_day.sort_index().where(lambda time: time > departure, next_day)
