@@ -21,6 +21,7 @@ from feast_encodings.kernel.means import MeansQuery
 from feast_encodings.kernel.queries import StateQuery
 from feast_encodings.kernel.visibility import NO_FOLD, AtCutoff, OtherFolds, Timeline, Visibility
 
+#: The share of a measure that can be subtracted without its rounding error showing in the rest.
 _MOST_LOST = 1 / 16
 
 

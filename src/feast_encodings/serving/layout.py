@@ -127,15 +127,12 @@ class Contents(Record):
 
         return plan
 
-    @cached_property
-    def finishers(self) -> list[Finisher | None]:
-        """None at all, if the buckets hold values."""
-        return self.finishers_with(self.shared, self.elapsed) if self.shared else []
-
-    def finishers_with(
+    def finishers(
         self, shared: Sequence[Mapping[str, float | None]], elapsed: int
     ) -> list[Finisher | None]:
-        """For each section that has terms, where the buckets hold state."""
+        """For each section that has terms. With nothing shared, the buckets hold values."""
+        if not shared:
+            return [None] * len(self.sections)
         formulas = self._formulas
         return [
             Finisher(formulas[section.columns], own, elapsed) if section.fallbacks else None

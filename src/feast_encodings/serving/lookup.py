@@ -49,7 +49,8 @@ class Lookup:
         self._searched = [Layer(stream.shelf.pointer, stream.shelf.contents)] if stream else layers
         self.contents = self._searched[0].contents
         sections = self.contents.sections
-        self._finishers = (stream or self.contents).finishers or [None] * len(sections)
+        shared = (stream.head if stream else self.contents).shared
+        self._finishers = self.contents.finishers(shared, (stream or self.contents).elapsed)
         self._known = RowCache(int(cache.capacity * _ROWS_SHARE), len(sections))
         #: For each section: its terms, and the one row that stands for every unseen category.
         self.names = [

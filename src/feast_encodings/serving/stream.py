@@ -8,12 +8,10 @@ for each later step with the categories that changed. One *head* row says how ma
 import threading
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.errors import VersionError
-from feast_encodings.kernel.finisher import Finisher
 from feast_encodings.serving import fetch
 from feast_encodings.serving.fetch import READER_WAITS, Fetch
 from feast_encodings.serving.layout import Contents, Place, Pointer, unpack_all
@@ -93,10 +91,10 @@ class Stream:
             change = change[2]
         return change[1] if change else None
 
-    @cached_property
-    def finishers(self) -> list[Finisher | None]:
-        elapsed = nanoseconds(self.head.cutoff - self.head.shelf.cutoff)
-        return self.shelf.contents.finishers_with(self.head.shared, elapsed)
+    @property
+    def elapsed(self) -> int:
+        """Nanoseconds since the time that its ages are measured at."""
+        return nanoseconds(self.head.cutoff - self.head.shelf.cutoff)
 
 
 def stream_of(head: Head, contents: Contents, earlier: Stream | None) -> Fetch[Stream | None]:
