@@ -7,7 +7,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +15,13 @@ import redis
 from feast import Entity, FeatureView, Field, FileSource, ValueType
 from feast.types import Float64, String
 
-from feast_encodings import Count, Mean
 from harness import Contender, Timing, latencies, quiet, race, report
 from offline import DAILY
 from servers import free_port, listening
+from timed_reads import STATISTICS
 from workloads import END, START, Shape, as_text, draw_keys, events, names, refs, repo_of
 
 SHAPE = Shape(300_000, (30_000,) * 6)
-STATISTICS = {"rate": Mean(), "rate_7d": Mean(half_life=timedelta(days=7)), "n": Count()}
 
 
 def stock_objects(ours, view, stock, shape):

@@ -9,11 +9,13 @@ import offline
 import online
 import quality
 import refresh
+import release
 import scale
 import streaming
 import tools
 
-MODULES = offline, online, tools, scale, every_statistic, lifetime, quality, streaming, refresh
+MODULES = offline, online, release, tools, scale, every_statistic
+MODULES += lifetime, quality, streaming, refresh
 BENCHMARKS = {
     name.removeprefix("run_"): function
     for module in MODULES

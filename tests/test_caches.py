@@ -11,12 +11,11 @@ def bucket(name):
     return name.to_bytes(2) * 500
 
 
-def test_the_least_recently_used_bucket_goes_first():
+def test_the_oldest_bucket_goes_first():
     cache = BucketCache(3_000)
     cache.put({1: bucket(1), 2: bucket(2)})
-    cache.get([1])
     cache.put({3: bucket(3)})
-    assert cache.get([1, 2, 3]) == {1: bucket(1), 3: bucket(3)}
+    assert list(map(cache.get, [1, 2, 3])) == [None, bucket(2), bucket(3)]
 
 
 def test_buckets_under_threads():
@@ -25,12 +24,12 @@ def test_buckets_under_threads():
     def use(number):
         names = [(number * 7 + n) % 100 for n in range(10)]
         cache.put({name: bucket(name) for name in names})
-        return cache.get(range(100))
+        return {name: content for name in range(100) if (content := cache.get(name))}
 
     with ThreadPoolExecutor(8) as pool:
         for found in pool.map(use, range(2_000)):
-            assert 10_000 <= sum(map(len, found.values())) <= 20_000
             assert all(content == bucket(name) for name, content in found.items())
+    assert 10_000 <= sum(map(len, use(0).values())) <= 20_000
 
 
 def test_rows_stay_within_their_bound_and_their_section():

@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 
 import pytest
-from feast import FeatureStore, feature_store, utils
+from feast import FeatureStore, FeatureView, feature_store, utils
 from feast.cli.cli import apply_total_command, plan_command
 from feast.feature_view import FeatureViewState
 from feast.infra.online_stores.hybrid_online_store.hybrid_online_store import HybridOnlineStore
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.online_stores.postgres_online_store.postgres import PostgreSQLOnlineStore
+from feast.infra.online_stores.redis import RedisOnlineStore
 from feast.monitoring.monitoring_service import MonitoringService
 
 import feast_encodings
@@ -94,6 +95,13 @@ def test_the_stores_behind_a_hybrid_and_the_redis_client(repo):
     store, config = internals.hybrid_routes(HybridOnlineStore(), repo.store.config)["redis"]
     assert config.project == "shop"
     assert int(internals.redis_client(store, config).get_connection_kwargs()["port"]) == 1
+
+
+def test_the_field_of_a_feature_in_redis():
+    view = FeatureView(name="view")
+    _, fields = RedisOnlineStore()._generate_hset_keys_for_features(view, ["feature"])
+    assert internals.redis_field(view, "feature") == fields[0]
+    assert inspect.iscoroutinefunction(RedisOnlineStore._get_client_async)
 
 
 def test_imports_go_one_way():

@@ -1,5 +1,6 @@
 """What sets the online stores apart, on real ones."""
 
+import asyncio
 import re
 import time
 import uuid
@@ -12,6 +13,7 @@ from unittest.mock import patch
 import pytest
 from botocore.client import BaseClient
 from feast.infra.online_stores.online_store import OnlineStore
+from feast.infra.online_stores.redis import RedisOnlineStore, RedisOnlineStoreConfig
 from feast.repo_config import LEGACY_ONLINE_STORE_CLASS_FOR_TYPE, ONLINE_STORE_CLASS_FOR_TYPE
 from redis import Redis
 
@@ -278,3 +280,32 @@ def test_materialize_renews_rows_that_redis_would_expire(on):
         repo.materialize(day(2))
         time.sleep(0.7)
         assert (counts(repo), counts(repo, "risk_v1")) == ({2}, {1})
+
+
+@pytest.mark.server
+def test_redis_gives_back_what_feast_wrote_to_it(on):
+    table = on("redis").store._get_provider().workspace.table("risk")
+    rows = {"é" * length: bytes([length]) * length**2 for length in range(1, 200, 9)}
+    table.write(rows, day(0))
+    names, expected = ["absent", *rows], [None, *rows.values()]
+    assert table.read(names) == asyncio.run(table.read_async(names)) == expected
+
+
+class CountingOnlineStore(RedisOnlineStore):
+    reads = 0
+
+    def online_read(self, *args):
+        CountingOnlineStore.reads += 1
+        return super().online_read(*args)
+
+
+class CountingOnlineStoreConfig(RedisOnlineStoreConfig):
+    type: str
+
+
+@pytest.mark.server
+def test_a_subclass_of_the_redis_store_sees_every_read(on):
+    fill(repo := on("redis", type="test_stores.CountingOnlineStore"))
+    before = CountingOnlineStore.reads
+    assert counts(repo) == {1}
+    assert CountingOnlineStore.reads > before

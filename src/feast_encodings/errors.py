@@ -1,8 +1,5 @@
 """Every error that this package raises. Each message names the cause and the remedy."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class EncodingError(Exception):
     """The base of all our errors."""
@@ -38,11 +35,15 @@ class StorageError(EncodingError, OSError):
     """The artifacts or the online store could not be reached or written."""
 
 
-@contextmanager
-def about(view: str) -> Iterator[None]:
+class about:
     """Name the view in any error raised by code that does not know about views."""
-    try:
-        yield
-    except EncodingError as error:
-        error.view = error.view or view
-        raise
+
+    def __init__(self, view: str) -> None:
+        self._view = view
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, EncodingError):
+            error.view = error.view or self._view

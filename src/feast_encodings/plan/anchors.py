@@ -24,8 +24,8 @@ from feast_encodings.keys.tokens import token_array
 from feast_encodings.plan.final import ValueTable
 from feast_encodings.plan.summaries import check_rolls
 
-#: Below this, writing every value is cheap, and reads are spared the finishing.
-LEAST_CATEGORIES = 2_000_000
+#: Below this, values fit a server's cache where state would not, so reads are faster with them.
+LEAST_CATEGORIES = 5_000_000
 #: Nanoseconds, or 104 days: as far as a double counts them exactly.
 MOST_ELAPSED = 2**53
 #: Merging a cell again may change its last digits, which is no change.

@@ -19,6 +19,7 @@ from feast import (
 )
 from feast.data_source import DataSource
 from feast.infra.offline_stores.offline_store import RetrievalJob
+from feast.infra.online_stores.helpers import _mmh3
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.registry.base_registry import BaseRegistry
 from feast.monitoring.monitoring_service import MonitoringService
@@ -182,6 +183,15 @@ def hybrid_routes(hybrid: Any, config: RepoConfig) -> dict[str, tuple[OnlineStor
 
 def redis_client(store: Any, config: RepoConfig) -> Any:
     return store._get_client(config.online_store)
+
+
+async def async_redis_client(store: Any, config: RepoConfig) -> Any:
+    return await store._get_client_async(config.online_store)
+
+
+def redis_field(view: FeatureView, feature: str) -> bytes:
+    field: bytes = _mmh3(f"{view.name}:{feature}")
+    return field
 
 
 def postgres_connection(config: RepoConfig) -> Any:

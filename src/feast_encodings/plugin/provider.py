@@ -26,7 +26,7 @@ from feast_encodings.plugin.historical.retrieval import EncodingJob
 from feast_encodings.plugin.internals import Features
 from feast_encodings.plugin.online.feature_logs import LoggedService
 from feast_encodings.plugin.online.materializer import Materializer
-from feast_encodings.plugin.online.online_read import EntityRows, OnlineRequest
+from feast_encodings.plugin.online.online_read import EntityRows, OnlineRequest, encodings_in
 from feast_encodings.plugin.registration.declaration import load_source
 from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.workspace import Workspace
@@ -248,7 +248,7 @@ class EncodingProvider(PassthroughProvider):
     ) -> OnlineRequest | None:
         """None if the request has no encodings."""
         resolution = internals.resolve(registry, project, features, full_names)
-        if not any(declaration_of(view) for view, _ in resolution.views):
+        if not (encodings := encodings_in(resolution)):
             return None
         return OnlineRequest(
             self.workspace,
@@ -257,6 +257,7 @@ class EncodingProvider(PassthroughProvider):
             project,
             features,
             resolution,
+            encodings,
             entity_rows,
             full_names,
             with_versions,

@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from itertools import repeat
 from typing import Generic, TypeVar
 
@@ -11,19 +11,16 @@ _ENTRY_OVERHEAD, _ROW_OVERHEAD = 250, 120
 
 
 class BucketCache(Generic[Name]):
-    """Drops the least recently used buckets to stay within `capacity` bytes. Thread-safe."""
+    """Drops its oldest buckets to stay within `capacity` bytes. Thread-safe.
+
+    Reads do not renew a bucket: that would need the lock, and busy categories are in a `RowCache`.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = self._room = capacity
         self._buckets: OrderedDict[Name, bytes] = OrderedDict()
         self._lock = threading.Lock()
-
-    def get(self, names: Iterable[Name]) -> dict[Name, bytes]:
-        with self._lock:
-            found = {name: self._buckets[name] for name in names if name in self._buckets}
-            for name in found:
-                self._buckets.move_to_end(name)
-        return found
+        self.get: Callable[[Name], bytes | None] = self._buckets.get
 
     def put(self, buckets: Mapping[Name, bytes]) -> None:
         with self._lock:

@@ -39,6 +39,7 @@ BUCKET_BYTES = 3_000
 ROW_BYTES = 32_000
 
 _SEAL, _PARTS, _VALUE_BYTES = struct.Struct("<12sHIIH"), struct.Struct("<H"), struct.Struct("<I")
+_VALUES_START, _AROUND = _VALUE_BYTES.size, (BOUNDARY, BOUNDARY)
 
 
 class OnlineTable(Protocol):
@@ -255,10 +256,9 @@ def packed(tokens: pa.Array, matrix: Floats, bounds: Iterable[int]) -> Iterator[
 def unpack(bucket: bytes, category: bytes, row_size: int) -> bytes | None:
     """One category's row, found without decoding the others."""
     start = _categories_start(bucket)
-    found = bucket.find(BOUNDARY + category + BOUNDARY, start)
-    if found < 0:
+    if (found := bucket.find(category.join(_AROUND), start)) < 0:
         return None
-    row = _VALUE_BYTES.size + bucket.count(BOUNDARY, start, found) * row_size
+    row = _VALUES_START + bucket.count(BOUNDARY, start, found) * row_size
     return bucket[row : row + row_size]
 
 
@@ -266,11 +266,11 @@ def unpack_all(bucket: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Each category with its row."""
     start = _categories_start(bucket)
     categories = bucket[start:].split(BOUNDARY)[1:-1]
-    size = (start - _VALUE_BYTES.size) // max(len(categories), 1)
+    size = (start - _VALUES_START) // max(len(categories), 1)
     for number, category in enumerate(categories):
-        yield category, bucket[(row := _VALUE_BYTES.size + number * size) : row + size]
+        yield category, bucket[(row := _VALUES_START + number * size) : row + size]
 
 
 def _categories_start(bucket: bytes) -> int:
-    start: int = _VALUE_BYTES.size + _VALUE_BYTES.unpack_from(bucket)[0]
+    start: int = _VALUES_START + _VALUE_BYTES.unpack_from(bucket)[0]
     return start

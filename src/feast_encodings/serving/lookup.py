@@ -1,6 +1,6 @@
 """From categories to their terms, in one version or at one step of a stream."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
 from operator import not_
 from typing import NamedTuple, TypeAlias
@@ -71,11 +71,17 @@ class Lookup:
         for number, categories in asked.items():
             rows[number] = own = self._known.get(number, categories)
             if not all(own):
-                lacking = set(compress(categories, map(not_, own)))
-                found[number] = {c: stream.changed(number, c) if stream else None for c in lacking}
+                found[number] = lacking = dict.fromkeys(compress(categories, map(not_, own)))
+                if stream:
+                    lacking |= {c: stream.changed(number, c) for c in lacking}
         for layer in self._searched if found else ():
-            if not (yield from self._fill(found, layer, waits)):
-                return None
+            if missing := self._fill(found, layer, self._cache.get):
+                places = [Place(n, layer.contents.sections[n].buckets, b) for _, n, b in missing]
+                if (bodies := (yield from fetch.bodies(layer.pointer, places, waits))) is None:
+                    return None
+                fetched = dict(zip(missing, map(bodies.__getitem__, places), strict=True))
+                self._cache.put(fetched)
+                self._fill(found, layer, fetched.get)
         for number, stored in found.items():
             if self._finishers[number] and (seen := [c for c, row in stored.items() if row]):
                 finished = self._finished(number, list(filter(None, stored.values())))
@@ -86,29 +92,23 @@ class Lookup:
             rows[number] = list(map(new.get, asked[number], rows[number]))
         return rows
 
-    def _fill(self, found: _Found, layer: Layer, waits: Sequence[float]) -> Fetch[bool]:
-        """Look up the categories that have no row yet."""
-        pointer, sections = layer.pointer, layer.contents.sections
+    def _fill(
+        self, found: _Found, layer: Layer, get: Callable[[BucketName], bytes | None]
+    ) -> set[BucketName]:
+        """Look up the categories that have no row yet. Gives the buckets that `get` lacks."""
+        pointer, missing = layer.pointer, set()
         # A stamp of format 1 is the same for views that differ only in their ordinal codes.
         stamp = pointer.stamp if pointer.content else pointer.stamp + self._view.encode()
-        homes = {
-            n: {c: (stamp, n, category_hash(c) % count) for c, row in rows.items() if not row}
-            for n, rows in found.items()
-            if (count := sections[n].buckets)
-        }
-        needed = {home for each in homes.values() for home in each.values()}
-        buckets = self._cache.get(needed)
-        if missing := needed - buckets.keys():
-            places = [Place(n, sections[n].buckets, bucket) for _, n, bucket in missing]
-            if (bodies := (yield from fetch.bodies(pointer, places, waits))) is None:
-                return False
-            fetched = {(stamp, place.section, place.bucket): body for place, body in bodies.items()}
-            self._cache.put(fetched)
-            buckets |= fetched
-        for number, each in homes.items():
-            size = len(sections[number].fallback_row)
-            found[number] |= {c: unpack(buckets[home], c, size) for c, home in each.items()}
-        return True
+        for number, rows in found.items():
+            section = layer.contents.sections[number]
+            count, size = section.buckets, len(section.fallback_row)
+            for category, row in rows.items() if count else ():
+                if not row:
+                    if bucket := get(home := (stamp, number, category_hash(category) % count)):
+                        rows[category] = unpack(bucket, category, size)
+                    else:
+                        missing.add(home)
+        return missing
 
     def _finished(self, section: int, stored: list[bytes]) -> list[bytes]:
         if not (finisher := self._finishers[section]):

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -29,8 +28,7 @@ from feast_encodings.serving.stream import HEAD_ROW, Head, stream_of
 Columns: TypeAlias = Callable[[str], Sequence[Any]]
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     pointer: Pointer
     contents: Contents
     columns: list[str]
@@ -134,8 +132,9 @@ class Reader:
             return None
         terms: dict[str, Floats] = {}
         for number, own in rows.items():
-            matrix = np.frombuffer(b"".join(own), "<f8").reshape(-1, len(lookup.names[number]))
-            terms.update(zip(lookup.names[number], matrix.T, strict=True))
+            flat, names = np.frombuffer(b"".join(own), "<f8"), lookup.names[number]
+            for first, name in enumerate(names):
+                terms[name] = flat[first :: len(names)]
         read = [(section.columns, rows[n], lookup.unseen[n]) for n, section in plan.sections]
         values = assemble(
             plan.features,

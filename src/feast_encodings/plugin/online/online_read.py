@@ -21,6 +21,7 @@ from feast_encodings.plugin.internals import Features, Resolution, StockRead, me
 from feast_encodings.plugin.online import metrics
 from feast_encodings.plugin.online.response import EncodingResponse, Native, Vector, append_columns
 from feast_encodings.plugin.references import check_unversioned, column_name
+from feast_encodings.plugin.registration.declaration import Declaration, Pin
 from feast_encodings.plugin.source import declaration_of
 from feast_encodings.plugin.workspace import Workspace
 from feast_encodings.serving.age import is_expired
@@ -31,6 +32,12 @@ from feast_encodings.versions.manifest import number_of
 EntityRows: TypeAlias = (
     list[dict[str, Any]] | Mapping[str, Sequence[Any] | Sequence[Value] | RepeatedValue]
 )
+#: An encoding view, the features that are asked of it, and its declaration.
+Asked: TypeAlias = tuple[FeatureView, list[str], Declaration]
+
+
+def encodings_in(resolution: Resolution) -> list[Asked]:
+    return [(view, f, found) for view, f in resolution.views if (found := declaration_of(view))]
 
 
 @dataclass
@@ -41,6 +48,7 @@ class OnlineRequest:
     project: str
     features: Features
     resolution: Resolution
+    encodings: list[Asked]
     entity_rows: EntityRows
     full_names: bool
     with_versions: bool
@@ -52,13 +60,12 @@ class OnlineRequest:
                 "precomputed for keys that were never seen. Remove precompute_online."
             )
         self._columns = _as_columns(self.entity_rows)
-        self._encodings = [pair for pair in self.resolution.views if not _is_ordinary(pair[0])]
-        self._mixed = self.resolution.on_demand or len(self._encodings) < len(self.resolution.views)
+        self._mixed = self.resolution.on_demand or len(self.encodings) < len(self.resolution.views)
         self._answers: list[Answer] = []
 
     def run(self) -> EncodingResponse:
         while pending := self._pending():
-            view, features = pending
+            view, features, _ = pending
             with about(view.name):
                 reader = self.workspace.reader(view.name, view.tags)
                 self._answers.append(reader.read(features, self._keys_of(view)))
@@ -70,7 +77,7 @@ class OnlineRequest:
         if self._mixed and not self.store.async_supported.read:
             return await asyncio.to_thread(self.run)
         while pending := self._pending():
-            view, features = pending
+            view, features, _ = pending
             with about(view.name):
                 reader = self.workspace.reader(view.name, view.tags)
                 self._answers.append(await reader.read_async(features, self._keys_of(view)))
@@ -83,21 +90,21 @@ class OnlineRequest:
         metadata = response.proto.metadata.feature_view_metadata
         numbers = {each.name: each.version for each in metadata}
         vars(response)["encoding_versions"] = {
-            view.name: f"v{numbers[view.projection.name_to_use()]}" for view, _ in self._encodings
+            view.name: f"v{numbers[view.projection.name_to_use()]}" for view, *_ in self.encodings
         }
         if not self.with_versions:
             del metadata[:]
         return response
 
-    def _pending(self) -> tuple[FeatureView, list[str]] | None:
+    def _pending(self) -> Asked | None:
         """The next view to read. If a flip came between two aliases of one, all are read anew."""
-        states: dict[str, object] = {}
-        for (view, _), answer in zip(self._encodings, self._answers, strict=False):
-            state = answer.pointer.version, answer.cutoff
-            if states.setdefault(view.name, state) != state:
+        if len(self._answers) > 1:
+            read = zip(self.encodings, self._answers, strict=False)
+            states = {(view.name, each.pointer.version, each.cutoff) for (view, _, _), each in read}
+            if len(states) > len({name for name, _, _ in states}):
                 self._answers = []
         done = len(self._answers)
-        return self._encodings[done] if done < len(self._encodings) else None
+        return self.encodings[done] if done < len(self.encodings) else None
 
     def _keys_of(self, view: FeatureView) -> Columns:
         check_unversioned(view)
@@ -114,7 +121,7 @@ class OnlineRequest:
         """The request's columns that encodings read, in its order."""
         used = {
             view.projection.join_key_map.get(name, name)
-            for (view, _), answer in zip(self._encodings, self._answers, strict=True)
+            for (view, _, _), answer in zip(self.encodings, self._answers, strict=True)
             for name in answer.columns
         }
         return [name for name in self._columns if name in used]
@@ -148,14 +155,17 @@ class OnlineRequest:
         types: dict[str, ValueType] = {}
         double = ValueType.DOUBLE
         versions, cutoffs, metadata = {}, {}, []
-        for (view, _), answer in zip(self._encodings, self._answers, strict=True):
+        for (view, _, declaration), answer in zip(self.encodings, self._answers, strict=True):
             alias = view.projection.name_to_use()
-            _check_pin(view, answer.pointer)
+            if declaration.pin:
+                _check_pin(view, declaration.pin, answer.pointer)
             if metrics_are_on():
                 metrics.record(view.name, answer)
             versions[view.name], cutoffs[view.name] = answer.pointer.version, answer.cutoff
-            metadata.append((alias, number_of(answer.pointer.version)))
-            expired = _has_expired(view, answer)
+            if self.with_versions:
+                metadata.append((alias, number_of(answer.pointer.version)))
+            scheme = answer.contents.definition.scheme
+            expired = not declaration.pin and is_expired(answer.cutoff, scheme, declaration.ttl)
             for name, values in answer.values.items():
                 found[full := f"{alias}__{name}"] = Native(values, answer.cutoff, expired)
                 types[full] = double
@@ -187,21 +197,9 @@ def _is_ordinary(view: FeatureView) -> bool:
     return declaration_of(view) is None
 
 
-def _has_expired(view: FeatureView, answer: Answer) -> bool:
-    declaration, scheme = declaration_of(view), answer.contents.definition.scheme
-    assert declaration
-    return not declaration.pin and is_expired(answer.cutoff, scheme, declaration.ttl)
-
-
-def _check_pin(view: FeatureView, pointer: Pointer) -> None:
+def _check_pin(view: FeatureView, pin: Pin, pointer: Pointer) -> None:
     """A pin that was applied anew with another id may be ahead of this server's registry."""
-    declaration = declaration_of(view)
-    pin = declaration.pin if declaration else None
-    if (
-        pin
-        and pin.version == pointer.version
-        and len({pin.content, pointer.content} - {None, ""}) > 1
-    ):
+    if pin.version == pointer.version and len({pin.content, pointer.content} - {None, ""}) > 1:
         raise VersionError(
             f"Encoding view '{view.name}': the online store has other values for {pin.version} "
             "than were pinned. Run `feast materialize-incremental` with the pin's own `path`."
@@ -214,12 +212,13 @@ def _as_columns(rows: EntityRows) -> dict[str, list[Any]]:
             raise RequestError("pass at least one entity row, and the same keys in each.")
         rows = {name: [row[name] for row in rows] for name in rows[0]}
     columns = {name: _as_list(name, values) for name, values in rows.items()}
-    if any(len(values) > limits.ROWS_IN_ONLINE_REQUEST for values in columns.values()):
+    lengths = set(map(len, columns.values()))
+    if max(lengths, default=0) > limits.ROWS_IN_ONLINE_REQUEST:
         raise RequestError(
             f"an online request may have {limits.ROWS_IN_ONLINE_REQUEST:,} rows. Split it, or use "
             "get_historical_features."
         )
-    if len({len(values) for values in columns.values()}) > 1:
+    if len(lengths) > 1:
         raise RequestError("the entity columns differ in length. Give each a value for every row.")
     return columns
 

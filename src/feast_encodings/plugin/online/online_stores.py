@@ -40,6 +40,13 @@ class Store:
         return next(classes).__name__.removesuffix("OnlineStore").lower()
 
     @property
+    def is_plain_redis(self) -> bool:
+        """Not a user's subclass, whose reads may do more, and not set to read by another client."""
+        is_glide = getattr(self.config.online_store, "client", None) == "glide"
+        is_feasts = type(self.feast).__module__.startswith("feast.")
+        return self.kind == "redis" and is_feasts and not is_glide
+
+    @property
     def expires(self) -> bool:
         settings = self.config.online_store
         if self.kind == "aerospike":  # None is the namespace's default, which may be to expire

@@ -1,4 +1,4 @@
-"""A view's online rows, through Feast's `OnlineStore` interface alone so that every store works."""
+"""A view's online rows, through Feast's `OnlineStore` interface so that every store works."""
 
 import asyncio
 import hashlib
@@ -9,14 +9,13 @@ from datetime import datetime
 from functools import cached_property
 
 from feast import Entity, FeatureView, Field, ValueType
-from feast.infra.key_encoding_utils import serialize_entity_key
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.types import Bytes, String
 
 from feast_encodings.errors import StorageError
-from feast_encodings.plugin import internals
 from feast_encodings.plugin.online.online_stores import OnlineStores, Store
+from feast_encodings.plugin.online.redis_rows import RedisRows
 
 _KEY, _CONTENT = "encoding_row", "content"
 
@@ -44,28 +43,38 @@ class FeastTable:
     def _store(self) -> Store:
         return self._stores().of(self._tags)
 
+    @cached_property
+    def _redis(self) -> RedisRows | None:
+        return self._rows_in(self._store) if self._store.is_plain_redis else None
+
     @property
     def expires(self) -> bool:
         """Whether the store is set to drop rows that are not written again."""
         return self._store.expires
 
     def read(self, names: Sequence[str]) -> list[bytes | None]:
-        store, keys = self._store, self._keys(names)
+        store = self._store
         with _explained():
+            if self._redis:
+                return self._redis.read(names)
+            keys = list(map(self._key, names))
             return _contents(store.feast.online_read(store.config, self.view, keys, [_CONTENT]))
 
     async def read_async(self, names: Sequence[str]) -> list[bytes | None]:
         if not self._stores().front.feast.async_supported.read:
             return await asyncio.to_thread(self.read, names)
-        store, keys = self._store, self._keys(names)
+        store = self._store
         with _explained():
+            if self._redis:
+                return await self._redis.read_async(names)
+            keys = list(map(self._key, names))
             return _contents(
                 await store.feast.online_read_async(store.config, self.view, keys, [_CONTENT])
             )
 
     def write(self, rows: Mapping[str, bytes], at: datetime) -> None:
         values = ({_CONTENT: Value(bytes_val=content)} for content in rows.values())
-        store, keyed = self._store, zip(self._keys(list(rows)), values, strict=True)
+        store, keyed = self._store, zip(map(self._key, rows), values, strict=True)
         with _explained():
             store.feast.online_write_batch(
                 store.config, self.view, [(k, v, at, None) for k, v in keyed], None
@@ -78,31 +87,15 @@ class FeastTable:
             return [self.view] if store else []
         if teardown or store.config.online_store.full_scan_for_deletion:
             with _explained():
-                self._remove_from_redis(store)
+                self._rows_in(store).remove(f"{self._digest}/")
         return []
 
-    def _remove_from_redis(self, store: Store) -> None:
-        """A key there ends with its project, so Feast's `*prod` also finds those of `preprod`."""
-        project = store.config.project.encode()
+    def _rows_in(self, redis: Store) -> RedisRows:
+        return RedisRows(redis, self.view, _CONTENT, self._key)
 
-        def key_of(name: str) -> bytes:
-            version = store.config.entity_key_serialization_version
-            return serialize_entity_key(self._keys([name])[0], version) + project
-
-        client, start = internals.redis_client(store.feast, store.config), len(key_of(""))
-        with client.pipeline(transaction=False) as pipeline:
-            for key in client.scan_iter(f"*{self._digest}/*".encode() + project, count=1000):
-                # A key states its name's length, so another project's does not come out the same.
-                name = key[start - len(project) : -len(project)]
-                if key == key_of(name.decode(errors="replace")):
-                    pipeline.delete(key)
-            pipeline.execute()
-
-    def _keys(self, names: Sequence[str]) -> list[EntityKey]:
-        return [
-            EntityKey(join_keys=[_KEY], entity_values=[Value(string_val=f"{self._digest}/{name}")])
-            for name in names
-        ]
+    def _key(self, name: str) -> EntityKey:
+        value = Value(string_val=f"{self._digest}/{name}")
+        return EntityKey(join_keys=[_KEY], entity_values=[value])
 
 
 def _contents(
