@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+from feast import FeatureStore
 from feast.permissions.action import AuthzedAction
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,6 +48,7 @@ from feast_encodings.serving import stream_writer
 from feast_encodings.serving.stream_writer import StreamWriter
 from repos import BIN, DAY, Repo, assert_close, day, ours, refs
 from servers import feast_serve, free_port, on_redis
+from test_failures import meanwhile
 from test_push import LABELS, TARGET, rows
 
 SECOND = timedelta(seconds=1)
@@ -221,11 +223,46 @@ def test_a_version_that_is_held_back_takes_the_stream_offline(repo, caplog):
         served(repo, view, [2, 1, 0])
 
 
+def test_it_does_not_undo_an_apply_in_its_own_process(repo):
+    steps, commit = [], repo.store.registry.commit
+
+    def after_two_steps():
+        count = len(steps)
+        until(lambda: len(steps) > count + 1)
+        commit()
+
+    streaming(repo)
+    with (
+        following(repo, published=lambda *step: steps.append(step)),
+        patch.object(repo.store.registry, "commit", after_two_steps),
+    ):
+        repo.apply(source=LABELS, target=TARGET, scheme=Expanding(SECOND / 5), tags={"a": "b"})
+    assert repo.store.get_feature_view("risk").tags["a"] == "b"
+
+
+@pytest.mark.parametrize(("other_end", "live"), [(2, "v2"), (3, "v3")])
+def test_a_materialize_that_is_overtaken_does_not_pause_it(repo, other_end, live):
+    """The later cutoff stays live, or else the version that was built last."""
+    repo.write(rows((0, "a", 0, 0)), "events/0")
+    view = repo.apply(source=LABELS, target=TARGET, scheme=Expanding(DAY), statistics=STATISTICS)
+    repo.materialize(day(1))
+
+    def overtake():
+        repo.write(rows((1, "b", 1, 0)), "events/1")
+        repo.materialize(day(other_end))
+
+    with meanwhile(overtake):
+        repo.materialize(day(3))
+    assert repo.encodings.live(view).id == live
+    with following(repo):
+        until(lambda: repo.encodings.status(view).is_followed, 10)
+
+
 def test_it_outlives_a_registry_that_cannot_be_read(repo, caplog):
     view = streaming(repo)
     with following(repo):
         until(lambda: repo.encodings.status(view).is_followed)
-        with patch.object(repo.store, "list_feature_views", side_effect=RuntimeError("down")):
+        with patch.object(FeatureStore, "list_feature_views", side_effect=RuntimeError("down")):
             until(lambda: "could not be moved on" in caplog.text)
         repo.store.push("labels", rows((2, "c", 1, 1)))
         served(repo, view, [1, 1, 1])

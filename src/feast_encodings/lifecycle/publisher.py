@@ -80,9 +80,17 @@ class Publisher:
         return pointer
 
     def promote(
-        self, version: Version, lease: Lease, admits: Callable[[Entry], bool] = lambda head: True
+        self,
+        version: Version,
+        lease: Lease,
+        admits: Callable[[Entry], bool] = lambda head: True,
+        *,
+        is_refresh: bool = False,
     ) -> None:
-        """`admits` is asked again within the compare-and-swap, as the live version may change."""
+        """`admits` is asked again within the compare-and-swap, as the live version may change.
+
+        A lower number is a setback, unless this is a refresh that was overtaken by another.
+        """
 
         def decide(head: Entry, shelves: Shelves) -> dict[str, Any]:
             if head.live and head.live.version == version.id:
@@ -91,7 +99,8 @@ class Publisher:
                 return {}
             previous = head.number if head.live else None
             live = Live(version=version.id, previous=previous, **shelves)
-            is_back = bool(head.live and number_of(version.id) < number_of(head.live.version))
+            is_lower = bool(head.live and number_of(version.id) < number_of(head.live.version))
+            is_back = is_lower and not is_refresh
             return {"action": "promote", "live": live, "rejected": (), **_set_back(head, is_back)}
 
         head = self.ledger.head()

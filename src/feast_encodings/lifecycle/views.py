@@ -160,9 +160,11 @@ class LiveView(View):
     def _refresh(self, cutoff: datetime, lease: Lease, unless_set_back: bool) -> None:
         start, live = self.publisher.ledger.head(), self.live()
 
-        def is_ahead(version: Version | None) -> bool:
-            """A new definition goes live whatever its cutoff."""
-            return bool(version and version.definition == self.encoding and version.cutoff > cutoff)
+        def is_ahead(other: Version | None, number: float = math.inf) -> bool:
+            """By its cutoff, and then by its number. A new definition goes live in any case."""
+            if not other or other.definition != self.encoding:
+                return False
+            return (other.cutoff, number_of(other.id)) > (cutoff, number)
 
         if is_ahead(live):
             return self.publisher.restore(lease)
@@ -179,9 +181,10 @@ class LiveView(View):
             rolled_back = not set(head.rejected) <= set(start.rejected)
             rolled_back |= unless_set_back and head.is_set_back
             now_live = self.archive.get(head.live.version) if head.live else None
-            return not rolled_back and not is_ahead(now_live) and passes(head)
+            is_overtaken = is_ahead(now_live, number_of(version.id))
+            return not rolled_back and not is_overtaken and passes(head)
 
-        return self.publisher.promote(version, lease, admits)
+        return self.publisher.promote(version, lease, admits, is_refresh=True)
 
     def _guard(self, version: Version, max_drift: float | None) -> Callable[[Entry], bool]:
         """Raises DriftError if the version must not replace the live one of a ledger entry."""

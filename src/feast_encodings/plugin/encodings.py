@@ -376,9 +376,11 @@ class Encodings:
         if not (names := [v if isinstance(v, str) else v.name for v in views] or pushed):
             raise RequestError("no view has a PushSource. Name the views to follow.")
         stop, period = stop or threading.Event(), duration("commit_every", commit_every)
+        # Reading a registry anew drops what another thread is applying to it, so this has its own.
+        own = FeatureStore(str(self.store.repo_path), self.store.config)
 
         def opened(name: str) -> LiveView:
-            with Encodings(self.store, progress=silent)._unpinned(name, _WRITE) as view:
+            with Encodings(own, progress=silent)._unpinned(name, _WRITE) as view:
                 return view
 
         each = (Follower(partial(opened, n), period, partial(published, n), stop) for n in names)
