@@ -194,7 +194,10 @@ class TargetEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return _Frame(X, list(names), self._event_time)
 
     def _matrix(self, values: Mapping[str, Floats]) -> Floats:
-        return np.array([values[feature.name] for feature in self.encoding_.features]).T
+        columns = [values[feature.name] for feature in self.encoding_.features]
+        matrix = np.empty((len(columns), len(columns[0])))
+        in_parallel(lambda number: np.copyto(matrix[number], columns[number]), range(len(columns)))
+        return matrix.T
 
 
 @dataclass(frozen=True)

@@ -59,21 +59,31 @@ def blocks(length: int, size: int = 1 << 17) -> list[slice]:
 def in_order(keys: Ints) -> tuple[Ints, Ints]:
     """The keys sorted, and where each was. Stable, and several times faster than argsort where a
     key and its position fit in one word."""
+    if _ascend(keys[:1_000]) and _ascend(keys):
+        return keys.astype(np.int64, copy=False), np.arange(len(keys))
     bits = len(keys).bit_length()
-    if not len(keys) or max(int(keys.max()), -int(keys.min())).bit_length() + bits > 63:
+    if max(int(keys.max()), -int(keys.min())).bit_length() + bits > 63:
         order = np.argsort(keys, kind="stable")
         return keys[order], order
     packed = keys.astype(np.int64) << bits
     packed |= np.arange(len(keys))
     packed.sort()
-    return packed >> bits, packed & (2**bits - 1)
+    order = packed & (2**bits - 1)
+    packed >>= bits
+    return packed, order
+
+
+def _ascend(keys: Ints) -> bool:
+    return bool((keys[1:] >= keys[:-1]).all())
 
 
 def representatives(codes: Ints, count: int) -> Ints:
-    """For each code, a row that has it."""
-    rows = np.empty(count, np.int32)
+    """For each code, a row that has it, or -1."""
+    rows = np.full(count, -1, np.int32)
     for block in blocks(len(codes)):
-        rows[codes[block]] = np.arange(*block.indices(len(codes)))
+        rows[codes[block]] = np.arange(*block.indices(len(codes)), dtype=np.int32)
+        if count < block.stop // 8 and rows.min() >= 0:
+            break
     return rows
 
 

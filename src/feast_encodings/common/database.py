@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from feast_encodings.common import machine, scratch
@@ -47,7 +48,10 @@ class Database:
 
     def __init__(self, memory_limit: int | None = None) -> None:
         self._memory_limit = memory_limit
-        self._connection = connect(memory_limit, threads=1, autoinstall_known_extensions=False)
+        # With that threshold, 16-bit integers are grouped without hashing: see `grouping_type`.
+        self._connection = connect(
+            memory_limit, threads=1, autoinstall_known_extensions=False, perfect_ht_threshold=17
+        )
         self._connection.execute("SET enable_external_access = false")
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,7 +62,7 @@ class Database:
         with _explained(sql), self._connection.cursor() as cursor:
             for name, table in tables.items():
                 cursor.register(name, table)
-            return cursor.sql(sql).to_arrow_table()
+            return cursor.execute(sql).to_arrow_table()
 
     def passing(self, rows: pa.Table, condition: str) -> pa.Array:
         """The positions of the rows that meet a user's `where`."""
@@ -75,6 +79,13 @@ class Database:
                 f"where={condition!r} failed. Write one DuckDB condition on the source's "
                 f"columns. {error}"
             ) from None
+
+
+def grouping_type(groups: int, rows: int) -> type[np.integer[Any]]:
+    """For integers below `groups`. DuckDB groups 16 bits twice as fast, after a slow start."""
+    if groups <= 2**16 and rows > 500_000:
+        return np.uint16
+    return np.int32 if groups <= 2**31 else np.int64
 
 
 def _readable(column: pa.ChunkedArray) -> pa.ChunkedArray:

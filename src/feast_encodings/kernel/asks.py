@@ -1,10 +1,14 @@
 """The rows being encoded, as the kernel sees them: a category's code, and a tick."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from feast_encodings.common.arrays import Floats, Ints, blocks
+from feast_encodings.common.arrays import Floats, Ints, blocks, to_numpy
 from feast_encodings.keys.matching import ABSENT
 
 Selection = slice | Ints
@@ -33,7 +37,9 @@ class Asks:
 
     def shard(self, rows: Selection, bits: int) -> "Asks":
         """Some rows, without the last bits of their codes. ABSENT stays ABSENT."""
-        return Asks(self.codes[rows] >> bits, self.ticks[rows], self.step) if bits else self
+        if not bits:
+            return self
+        return Asks(picked(self.codes, rows) >> bits, picked(self.ticks, rows), self.step)
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,13 @@ class Grid:
     def spread(self, values: Floats, asks: Asks, into: Floats) -> None:
         for rows in blocks(len(into)):
             values.take(self.places(asks, rows), out=into[rows], mode="clip")
+
+
+def picked(values: NDArray[Any], rows: Selection) -> NDArray[Any]:
+    """NumPy would first copy the rows' numbers to 64 bits."""
+    if isinstance(rows, slice):
+        return values[rows]
+    return to_numpy(pc.take(pa.array(values), pa.array(rows), boundscheck=False))
 
 
 def shards(codes: Ints, bits: int) -> list[Selection]:

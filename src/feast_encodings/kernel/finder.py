@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import Ints, in_order, mostly_repeats
+from feast_encodings.common.arrays import Ints, blocks, in_order, mostly_repeats
 from feast_encodings.kernel.asks import Asks
 from feast_encodings.kernel.formulas import Seen
 
@@ -32,12 +32,20 @@ class Ruler:
             return cls(categories, low, width)
         return cls(categories, 0, len(distinct := np.unique(slots)) + 2, distinct)
 
-    def cells(self, codes: Ints, slots: Ints) -> Ints:
+    @property
+    def span(self) -> int:
+        """No cell of a label reaches this."""
+        return self.categories * self.width
+
+    def cells(self, codes: Ints, slots: Ints, dtype: type = np.int64) -> Ints:
         """A slot outside those that occur counts as the one just before or after them all."""
         if self.distinct is not None:
             slots = _count_up_to(self.distinct, slots)
-        cells: Ints = np.clip(slots, np.int64(self.low), np.int64(self.low + self.width - 1))
-        cells += self.starts(codes) - self.low
+        cells: Ints = np.empty(len(codes), dtype)
+        for rows in blocks(len(codes), 1 << 16):
+            some = np.clip(slots[rows], np.int64(self.low), np.int64(self.low + self.width - 1))
+            some -= self.low
+            np.add(some, self.starts(codes[rows]), out=cells[rows], casting="unsafe")
         return cells
 
     def starts(self, codes: Ints) -> Ints:
@@ -77,7 +85,7 @@ class Finder:
 
     def _rows(self, codes: Ints, slots: Ints) -> Ints:
         wanted = self.ruler.cells(codes, slots)
-        span = (self.ruler.categories + 1) * self.ruler.width
+        span = self.ruler.span + self.ruler.width
         if span < 3 * max(len(wanted), len(self.cells)):
             return self._by_cell.take(wanted + self.ruler.width)
         rows = _count_up_to(self.cells, wanted)
@@ -110,7 +118,7 @@ class Finder:
 
 def is_worth_grouping(ruler: Ruler, cells: Ints) -> bool:
     """Whether many labels share a cell."""
-    return ruler.categories * ruler.width < len(cells) // 2 or mostly_repeats(cells)
+    return ruler.span < len(cells) // 2 or mostly_repeats(cells)
 
 
 def _count_up_to(ascending: Ints, wanted: Ints) -> Ints:

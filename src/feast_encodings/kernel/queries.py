@@ -77,6 +77,11 @@ class StateQuery:
         return [f"m{i}" for i in range(len(self.measures))]
 
     @property
+    def reads_positions(self) -> bool:
+        at, horizon = self.visibility, self.scope.horizon
+        return not isinstance(at, AtCutoff) or at.needs_positions(horizon)
+
+    @property
     def partition(self) -> str:
         return "code, era" if self.scope.horizon.half_life else "code"
 
@@ -121,10 +126,10 @@ class StateQuery:
         """Each label with its slot, weight and total."""
         horizon, visibility = self.scope.horizon, self.visibility
         code = "0" if self.scope.level is Level.OVERALL else "code"
-        columns = select_list({"code": code, "position": "position"} | label_columns(self.target))
-        known = f"SELECT {columns} FROM labels"
+        place = {"code": code} | ({"position": "position"} if self.reads_positions else {})
+        known = f"SELECT {select_list(place | label_columns(self.target))} FROM labels"
         if isinstance(visibility, AtCutoff):
-            known += f" WHERE {visibility.condition(horizon)}"
+            known += f" WHERE {visibility.condition(horizon)}" * self.reads_positions
         elif horizon.window:
             # An empty label marks where each real one leaves the window.
             window = nanoseconds(horizon.window)

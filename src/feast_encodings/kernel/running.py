@@ -13,8 +13,10 @@ from feast_encodings.errors import DataError
 
 Sums = dict[str, Floats]
 
-#: Adding this and taking it away again brings a running sum back to exactly 0.
-_RESET = 2.0**1023
+#: A window costs ten times what adding two columns does, which pays for a second query past this.
+MOST_IN_WINDOW = 30_000
+#: Adding the first and taking it away again turns any sum below the second into exactly 0.
+_RESET, _LARGEST = 2.0**1023, 2.0**969
 #: Halvings are added up as integers, which do not round, with this many bits after the point.
 _POINT = 52
 #: A fading sum changes its scale after 2^8 halvings.
@@ -30,27 +32,71 @@ def changes(values: Ints) -> Mask:
 
 def running_sums(sums: Sums, starts: Mask, database: Database) -> Sums:
     """Each column's sum so far, from the last row that `starts` marks."""
-    running = {name: column.astype(float) for name, column in sums.items()}
-    for name in (name for name, column in sums.items() if (column == 1).all()):
-        positions = np.arange(1.0, len(starts) + 1)
-        running[name] = positions - np.maximum.accumulate(np.where(starts, positions - 1, 0))
-        sums = {other: column for other, column in sums.items() if other != name}
+    running = {name: _counts(starts) for name, column in sums.items() if (column == 1).all()}
+    others = {name: column for name, column in sums.items() if name not in running}
     # A row that is alone in its run is its own sum.
-    rows = np.flatnonzero(~(starts & np.roll(starts, -1))) if sums else np.arange(0)
-    if not len(rows):
-        return running
-    places = np.arange(len(rows)) + 2 * np.cumsum(starts := starts[rows])
+    is_alone = starts & np.roll(starts, -1)
+    if others and np.count_nonzero(is_alone) * 8 < len(starts):
+        return running | _added(others, starts, database)
+    running |= {name: column.astype(float) for name, column in others.items()}
+    if others and len(rows := np.flatnonzero(~is_alone)):
+        some = {name: column.take(rows) for name, column in others.items()}
+        for name, column in _added(some, starts[rows], database).items():
+            running[name][rows] = column
+    return running
+
+
+def _counts(starts: Mask) -> Floats:
+    firsts = np.flatnonzero(starts)
+    counts = np.arange(1.0, len(starts) + 1)
+    counts -= np.repeat(firsts, np.diff(firsts, append=len(starts)))
+    return counts
+
+
+def _added(sums: Sums, starts: Mask, database: Database) -> Sums:
+    running = (_in_fours if len(starts) > MOST_IN_WINDOW else _by_window)(sums, starts, database)
+    if not all(each.min() > -_LARGEST and each.max() < _LARGEST for each in running.values()):
+        raise DataError("labels or weights past 1e170 cannot be added up. Scale them down.")
+    return running
+
+
+def _by_window(sums: Sums, starts: Mask, database: Database) -> Sums:
+    """Two extra rows before each run bring the sum back to 0."""
+    places = np.arange(len(starts)) + 2 * np.cumsum(starts)
     zeros, spaced = places[starts] - 1, {}
     for name in sums:
         spaced[name] = column = np.empty(places[-1] + 1)
-        column[places], column[zeros - 1], column[zeros] = running[name][rows], _RESET, -_RESET
+        column[places], column[zeros - 1], column[zeros] = sums[name], _RESET, -_RESET
     windows = {name: f"sum({name}) OVER (ROWS UNBOUNDED PRECEDING)" for name in sums}
     found = database.query(f"SELECT {select_list(windows)} FROM t", t=pa.table(spaced))
-    for name in sums:
-        if (column := to_numpy(found[name]))[zeros].any():
-            raise DataError("labels or weights past 1e170 cannot be added up. Scale them down.")
-        running[name][rows] = column[places]
-    return running
+    return {name: to_numpy(found[name]).take(places) for name in sums}
+
+
+def _in_fours(sums: Sums, starts: Mask, database: Database) -> Sums:
+    """Each run is cut into fours, whose values are added up side by side, in four columns. Then
+    only the total of each four has to run on, to be carried into the next."""
+    firsts = np.flatnonzero(starts)
+    lengths = np.diff(firsts, append=len(starts))
+    ends = np.cumsum(counts := (lengths + 3) // 4)
+    padded = np.arange(len(starts)) + np.repeat((ends - counts) * 4 - firsts, lengths)
+    fours = np.zeros((4, len(sums), ends[-1]))
+    places = (padded & 3) * fours[0].size + (padded >> 2)
+    each_sum = {name: fours.ravel()[n * ends[-1] :] for n, name in enumerate(sums)}
+    for name, column in sums.items():
+        each_sum[name][places] = column
+    table = pa.table(list(fours.reshape(4, -1)), list("abcd"))
+    found = database.query("SELECT a + b, a + b + c, a + b + c + d FROM t", t=table)
+    for row, column in zip(fours[1:], found.columns, strict=True):
+        np.concatenate(list(map(to_numpy, column.chunks)), out=row.ravel())
+    goes_on = np.ones(ends[-1], bool)
+    goes_on[ends - 1] = False
+    rows, carried = np.flatnonzero(goes_on), np.zeros(fours.shape[1:])
+    totals = dict(zip(sums, fours[3].take(rows, axis=1), strict=True))
+    so_far = running_sums(totals, ~goes_on[rows - 1], database)
+    for carry, name in zip(carried, sums, strict=True):
+        carry[rows + 1] = so_far[name]
+    fours += carried
+    return {name: values.take(places) for name, values in each_sum.items()}
 
 
 def fading_sums(sums: Sums, halvings: Floats, starts: Mask, database: Database) -> Sums:

@@ -15,7 +15,7 @@ from feast_encodings.common.parallel import threads
 from feast_encodings.definitions.evidence import Level
 from feast_encodings.definitions.features import Term
 from feast_encodings.definitions.keys import Columns
-from feast_encodings.kernel.asks import Asks, Grid, Selection, shards
+from feast_encodings.kernel.asks import Asks, Grid, Selection, picked, shards
 from feast_encodings.kernel.finder import Finder
 from feast_encodings.kernel.formulas import Formulas, Seen, formulas_of, needs_of
 from feast_encodings.kernel.state import State, prepared, states_for
@@ -95,7 +95,7 @@ class Shards:
         def encode(number: int, asked: Selection) -> None:
             def labels() -> tuple[Selection, Ints]:
                 some = of_labels()[number]
-                return some, codes[some] >> bits if bits else codes
+                return some, picked(codes, some) >> bits if bits else codes
 
             shard = asks.shard(asked, bits)
             grid = Grid.over(shard, (len(categories) >> bits) + 1)
@@ -113,7 +113,8 @@ class Shards:
 
         if not self.kept:
             of_labels()  # now, or several tasks would each do it
-        parts = enumerate(shards(asks.codes, bits))
+        are_labels = bits and np.array_equal(asks.codes, codes)
+        parts = enumerate(of_labels() if are_labels else shards(asks.codes, bits))
         return [partial(encode, n, asked) for n, asked in parts if len(asks.codes[:1])]
 
     def _finder(
@@ -128,7 +129,7 @@ class Shards:
         if self.kept is not None and name in self.kept:
             return self.kept[name]
         some, codes = labels() if labels else (slice(None), np.zeros(len(self.labels), np.int8))
-        columns = {name: to_numpy(rows.result()[name])[some] for name in state.inputs}
+        columns = {name: picked(to_numpy(rows.result()[name]), some) for name in state.inputs}
         finder = state.finder(pa.table({"code": codes, **columns}))
         if self.kept is not None:
             self.kept[name] = finder

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feast_encodings.common.arrays import Floats, Ints, Mask, in_order, to_numpy
-from feast_encodings.common.database import Database
+from feast_encodings.common.database import Database, grouping_type
 from feast_encodings.common.sql import select_list
 from feast_encodings.definitions.clock import FIRST_INSTANT, nanoseconds
 from feast_encodings.definitions.evidence import ALL_HISTORY, Scope
@@ -112,7 +112,8 @@ class RunningSums:
             rows = pa.concat_tables([rows.select(ending.column_names), ending])
         codes, slots = to_numpy(rows["code"]), to_numpy(rows["slot"])
         ruler = Ruler.over(codes, slots)
-        cells, rows = ruler.cells(codes, slots), rows.select(list(self._summands))
+        cells = ruler.cells(codes, slots, grouping_type(ruler.span, len(codes)))
+        rows = rows.select(list(self._summands))
         if is_worth_grouping(ruler, cells):
             sums = select_list({name: f"CAST(sum({name}) AS DOUBLE)" for name in self._summands})
             rows = self.database.query(
@@ -120,7 +121,8 @@ class RunningSums:
                 labels=rows.append_column("cell", [cells]),
             )
             cells = to_numpy(rows["cell"])
-        return ruler, cells, {name: to_numpy(rows[name]) for name in self._summands}
+        summands = {name: to_numpy(rows[name]) for name in self._summands}
+        return ruler, cells.astype(np.int64, copy=False), summands
 
     def _across_eras(self, sums: Sums, starts: Mask, era: Ints, half_life: timedelta) -> Sums:
         restarts = starts | changes(era)

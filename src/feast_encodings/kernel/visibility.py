@@ -66,9 +66,14 @@ class AtCutoff:
     cutoff: int
     #: From one cutoff of the scheme to the next.
     step: int = 1
+    #: Whether every label is known to be from before it.
+    sees_all: bool = False
 
     def slot(self, horizon: Horizon) -> str:
         return "0"
+
+    def needs_positions(self, horizon: Horizon) -> bool:
+        return bool(not self.sees_all or horizon.window or horizon.half_life)
 
     @property
     def last_slot(self) -> int:

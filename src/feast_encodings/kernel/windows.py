@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feast_encodings.common.arrays import contiguous, in_order, to_numpy
-from feast_encodings.common.database import Database
+from feast_encodings.common.database import Database, grouping_type
 from feast_encodings.common.sql import chain, select_list
 from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.definitions.evidence import Level, Scope
@@ -35,7 +35,8 @@ class Windows:
 
     @property
     def inputs(self) -> list[str]:
-        return ["position", "label", *["weight"] * self.target.is_weighted]
+        position = ["position"] * self._of_cells.reads_positions
+        return [*position, "label", *["weight"] * self.target.is_weighted]
 
     @property
     def derived(self) -> dict[str, str]:
@@ -125,9 +126,14 @@ class Windows:
         if "native" in rows.column_names:
             query = replace(self._query, given=self._of_cells.in_cells)
             state = self.database.query(query.sql, cells=rows)
+        elif isinstance(self.visibility, AtCutoff):
+            codes = to_numpy(rows["code"])
+            narrow = codes.astype(grouping_type(int(codes.max(initial=0)) + 1, len(codes)))
+            rows = rows.drop_columns("code").append_column("code", [narrow])
+            state = self.database.query(self._query.sql, labels=rows)
         else:
-            sparse = not isinstance(self.visibility, AtCutoff) and self._is_sparse(rows)
-            state = self.database.query(replace(self._query, sparse=sparse).sql, labels=rows)
+            query = replace(self._query, sparse=self._is_sparse(rows))
+            state = self.database.query(query.sql, labels=rows)
         return self._sorted(state)
 
     def _is_sparse(self, labels: pa.Table) -> bool:

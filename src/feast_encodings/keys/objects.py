@@ -52,6 +52,8 @@ def as_arrow(column: pd.Series) -> pa.Array:
                 return typed
     text = Wanted.of(str(column.name), pd.Series(objects, dtype=object), Kind.TEXT)
     encoded = text.values.dictionary_encode()
+    if text.rows is not None and len(encoded.dictionary) == len(encoded):  # each is its own code
+        return pa.DictionaryArray.from_arrays(text.rows, encoded.dictionary)
     return encoded if text.rows is None else encoded.take(text.rows)
 
 

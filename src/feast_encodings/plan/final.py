@@ -1,14 +1,14 @@
 """The terms at one cutoff: what a version stores and the online store serves."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from feast_encodings.common.arrays import Floats, Ints, blocks, to_numpy
+from feast_encodings.common.arrays import Floats, Ints, representatives, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.definitions.encoding import Encoding
 from feast_encodings.definitions.features import Term, terms_of
@@ -92,21 +92,17 @@ def value_tables(
     vocabularies: Mapping[Columns, Vocabulary],
 ) -> list[ValueTable]:
     visible = labels.count_at(at.cutoff)
-    everything = visible.all()
+    everything = bool(visible.all())
 
     @cache
     def asked(key: Columns) -> Ints:
         """The categories that have a visible label, and then one that stands for any other."""
         categories, codes = labels.coded(key)
-        seen = np.zeros(len(categories), bool)
-        for block in blocks(len(codes)):
-            seen[codes[block] if everything else codes[block][visible[block]]] = True
-            if len(seen) < block.stop and seen.all():
-                break
-        return np.append(np.flatnonzero(seen), ABSENT)
+        rows = representatives(codes if everything else codes[visible], len(categories))
+        return np.append(np.flatnonzero(rows >= 0), ABSENT)
 
     times = np.where(visible, labels.times, at.cutoff) if labels.is_resolved else labels.times
-    shards = Shards(labels, times, at, database)
+    shards = Shards(labels, times, replace(at, sees_all=everything), database)
     values = shards.terms(terms, lambda key: Asks.at(asked(key), at.cutoff))
     with_numbers(values, terms, lambda key: np.append(vocabularies[key].numbers, 0)[asked(key)])
 

@@ -86,6 +86,7 @@ def parquet(table: pa.Table) -> memoryview:
         column_encoding={name: "DELTA_BINARY_PACKED" for name in integers if name not in plain},
         compression={name: "none" if name in plain else "lz4" for name in table.column_names},
         write_statistics=False,
+        write_batch_size=1 << 16,
     )
     return memoryview(sink.getvalue()).cast("B")
 
