@@ -84,10 +84,14 @@ class Executor(ABC):
     def close(self) -> None: ...
 
 
-def packed(table: pa.Table) -> pa.Buffer:
+def pack(table: pa.Table, sink: pa.NativeFile) -> None:
     """Not compressed: that took a quarter of a large job's time."""
-    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
+
+
+def packed(table: pa.Table) -> pa.Buffer:
+    pack(table, sink := pa.BufferOutputStream())
     return sink.getvalue()
 
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ from feast_encodings.execute.executor import (
     Result,
     Task,
     Work,
-    packed,
+    pack,
     unpacked,
 )
 
@@ -93,9 +93,9 @@ class Local(Executor):
                     self.room -= size if fits else 0
                 if not fits:
                     if message.box not in files:
-                        path = scratch.home() / f"{self._name}-{uuid.uuid4().hex}.arrow"
-                        files[message.box] = stack.enter_context(open(path, "wb"))
-                    message = message._replace(table=_spill(message.table, files[message.box]))
+                        path = str(scratch.home() / f"{self._name}-{uuid.uuid4().hex}.arrow")
+                        files[message.box] = path, stack.enter_context(pa.OSFile(path, "wb"))
+                    message = message._replace(table=_spill(message.table, *files[message.box]))
                 kept.append(message)
         return kept
 
@@ -104,13 +104,12 @@ class Local(Executor):
             self._boxes.setdefault(box, defaultdict(list))[address].append((sender, tag, table))
 
 
-def _spill(table: pa.Table, file: BinaryIO) -> _Spilled:
-    offset, content = file.tell(), packed(table)
+def _spill(table: pa.Table, path: str, file: pa.NativeFile) -> _Spilled:
+    offset = file.tell()
     try:
-        file.write(content)
-        file.flush()
+        pack(table, file)
     except OSError as error:
         raise StorageError(
-            f"could not write a temporary file: {error.strerror}. Point TMPDIR at a larger disk."
+            f"could not write a temporary file. Point TMPDIR at a larger disk. {error}"
         ) from None
-    return _Spilled(str(file.name), offset, len(content))
+    return _Spilled(path, offset, file.tell() - offset)
