@@ -1,22 +1,20 @@
 """Refreshing a partitioned source, and data that does not fit in memory."""
 
-import os
-import shutil
+import json
 import subprocess
 import sys
-import time
-from functools import partial
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 from feast import FileSource
-from feast.infra.offline_stores.file_source import SavedDatasetFileStorage
 
 from feast_encodings import EncodingView
 from harness import Contender, race
 from offline import DAILY
-from workloads import END, Shape, events, refs, repo_of
+from release import released
+from workloads import END, Shape, events, repo_of
 
 
 def partitioned(repo, shape):
@@ -60,102 +58,42 @@ def run_refresh():
         refresh(Shape(5_000_000, (50, 2_000, 50_000, most), in_time_order=True))
 
 
-def command(repo, *args):
-    """Seconds, and peak resident gigabytes."""
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [Path(sys.executable).with_name("feast-encodings"), *args],
-        cwd=repo.path,
-        stdout=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, args
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+def compared(rows, shape, runs):
+    """Yields the name and figures of each run, which is a way of `large_runs.py` and whether it is
+    the release's. All must give the same values."""
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder, released() as release:
+        for number in range(rows // shape.rows):
+            table = events(shape, seed=number)
+            table = table.set_column(0, "id", [np.arange(shape.rows) + number * shape.rows])
+            pq.write_table(table, f"{folder}/{number:03}.parquet")
+        totals = []
+        for way, is_release in runs:
+            command = [sys.executable, Path(__file__).with_name("large_runs.py"), way, folder]
+            found = json.loads(
+                subprocess.check_output(command, env=release if is_release else None)
+            )
+            totals.append(found["total"])
+            np.testing.assert_allclose(totals, totals[0], rtol=1e-9)
+            yield way, "0.1.0" if is_release else "now", (found["build"], found["training"])
 
 
-def run_scale():
-    """Needs about 40 GB of temporary disk."""
-    print("\n| rows | categories | build + promote | peak RSS | training-set | peak RSS |")
-    print("|--:|--:|--:|--:|--:|--:|")
-    for rows in (10_000_000, 100_000_000):
-        shape = Shape(2_000_000, (rows // 10,))
-        with repo_of(encodings={"memory_limit": "2GB"}) as repo:
-            view = partitioned(repo, shape)
-            for number in range(rows // shape.rows):
-                table = events(shape, seed=number)
-                table = table.set_column(0, "id", [np.arange(shape.rows) + number * shape.rows])
-                pq.write_table(table, repo.path / f"events/{number:03}.parquet")
-            repo.reset(view)
-            built = command(repo, "build", "view", "--promote")
-            streamed = command(repo, "training-set", "view", "-e", "events", "-o", "out.parquet")
-            assert pq.read_metadata(repo.path / "out.parquet").num_rows == rows
-            shutil.rmtree(repo.path / "events")
-        cells = [
-            f"{seconds:.0f} s | {gigabytes:.1f} GB" for seconds, gigabytes in (built, streamed)
-        ]
-        print(f"| {rows:,} | {rows // 10:,} | {' | '.join(cells)} |", flush=True)
-
-
-def shuffled_bytes(session):
-    stages = session.sparkContext._jsc.sc().statusStore().executorList(True)
-    return sum(stages.apply(n).totalShuffleWrite() for n in range(stages.size()))
-
-
-def run_spark(sizes=(1_000_000, 10_000_000, 50_000_000)):
-    from pyspark.sql import SparkSession
-
-    settings = {
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.ui.enabled": "false",
-    }
-    settings |= {
-        "spark.driver.memory": "8g",
-        "spark.sql.shuffle.partitions": "16",
-        "spark.ui.showConsoleProgress": "false",
-    }
-    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
-    session.sparkContext.setLogLevel("ERROR")
-    print(
-        "\n| rows | engine | build | shuffled bytes a row | training set | shuffled bytes a row |"
-    )
+def run_scale(sizes=(10_000_000, 100_000_000)):
+    """With a tenth as many categories as rows. Needs about 40 GB of temporary disk."""
+    print("\n| rows | release | build + promote | peak RSS | training-set | peak RSS |")
     print("|--:|---|--:|--:|--:|--:|")
+    runs = ("commands", False), ("commands", True)
     for rows in sizes:
-        shape = Shape(1_000_000, (100_000,), "hot")
-        with repo_of() as repo:
-            view = partitioned(repo, shape)
-            for number in range(rows // shape.rows):
-                pq.write_table(
-                    events(shape, seed=number), repo.path / f"events/{number:03}.parquet"
-                )
-            sums = []
-            for engine in ("duckdb", "spark"):
-                repo.configure(encodings={"engine": engine})
-                repo.reset(view)
-                files = {
-                    "duckdb": "'events/*.parquet'",
-                    "spark": f"parquet.`{repo.path}/events`",
-                }[engine]
-                job = repo.store.get_historical_features(
-                    f"SELECT k0, event_timestamp FROM {files}", refs(view)
-                )
-                cells = []
-                for step in (
-                    partial(repo.encodings.build, view, END),
-                    partial(job.persist, SavedDatasetFileStorage(engine)),
-                ):
-                    start, before = time.perf_counter(), shuffled_bytes(session)
-                    step()
-                    cells += [
-                        f"{time.perf_counter() - start:.0f} s",
-                        f"{(shuffled_bytes(session) - before) / rows:.0f}" * (engine == "spark"),
-                    ]
-                sums.append(
-                    pq.read_table(repo.path / engine, columns=["k0_mean"])[0]
-                    .drop_null()
-                    .to_numpy()
-                    .sum()
-                )
-                print(f"| {rows:,} | {engine} | {' | '.join(cells)} |", flush=True)
-            np.testing.assert_allclose(*sums, rtol=1e-9)
-            session.catalog.clearCache()
+        for _, release, steps in compared(rows, Shape(2_000_000, (rows // 10,)), runs):
+            cells = (f"{seconds:.0f} s | {gigabytes:.1f} GB" for seconds, gigabytes in steps)
+            print(f"| {rows:,} | {release} | {' | '.join(cells)} |", flush=True)
+
+
+def run_spark(sizes=(10_000_000, 50_000_000)):
+    shuffled = "shuffled bytes a row"
+    print(f"\n| rows | engine | release | build | {shuffled} | training set | {shuffled} |")
+    print("|--:|---|---|--:|--:|--:|--:|")
+    runs = ("duckdb", False), ("spark", False), ("spark", True)
+    for rows in sizes:
+        for engine, release, steps in compared(rows, Shape(1_000_000, (100_000,), "hot"), runs):
+            cells = (f"{seconds:.0f} s | {size / rows:.0f}" for seconds, size in steps)
+            print(f"| {rows:,} | {engine} | {release} | {' | '.join(cells)} |", flush=True)
