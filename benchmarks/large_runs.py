@@ -72,6 +72,7 @@ def on_duckdb(repo, view, events):
 def on_spark(repo, view, events):
     from pyspark.sql import SparkSession
 
+    os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
     context = SparkSession.builder.master("local[2]").config(map=SPARK).getOrCreate().sparkContext
     context.setLogLevel("ERROR")
 
