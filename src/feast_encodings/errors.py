@@ -36,7 +36,10 @@ class StorageError(EncodingError, OSError):
 
 
 class about:
-    """Name the view in any error raised by code that does not know about views."""
+    """Name the view in any error raised by code that does not know about views.
+
+    Every online read enters one, and a class is faster at that than `contextmanager`.
+    """
 
     def __init__(self, view: str) -> None:
         self._view = view

@@ -41,6 +41,11 @@ class Feature:
     variant: int | None = None
 
     @cached_property
+    def code(self) -> Code | None:
+        """Kept, as every online read asks, and pydantic makes `isinstance` slow."""
+        return self.statistic if isinstance(self.statistic, Code) else None
+
+    @cached_property
     def columns(self) -> Columns:
         levels = self.key.levels if self.statistic.inherits else [self.key.grouping]
         return tuple(dict.fromkeys(column for level in reversed(levels) for column in level))

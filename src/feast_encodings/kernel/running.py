@@ -13,7 +13,7 @@ from feast_encodings.errors import DataError
 
 Sums = dict[str, Floats]
 
-#: A window costs ten times what adding two columns does, which pays for a second query past this.
+#: Past this many rows, `_in_fours` saves more than its extra query costs.
 MOST_IN_WINDOW = 30_000
 #: Adding the first and taking it away again turns any sum below the second into exactly 0.
 _RESET, _LARGEST = 2.0**1023, 2.0**969

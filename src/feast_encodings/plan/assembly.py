@@ -28,8 +28,8 @@ def assemble(
     values = {}
     numbers: dict[tuple[Columns, Code], Ints] = {}
     for feature in features:
-        parts, code = [terms[term.name] for term in feature.terms], feature.statistic
-        if not isinstance(code, Code):
+        parts, code = [terms[term.name] for term in feature.terms], feature.code
+        if code is None:
             values[feature.name] = compose(parts)
             continue
         columns = feature.key.grouping

@@ -33,10 +33,10 @@ EntityRows: TypeAlias = (
     list[dict[str, Any]] | Mapping[str, Sequence[Any] | Sequence[Value] | RepeatedValue]
 )
 #: An encoding view, the features that are asked of it, and its declaration.
-Asked: TypeAlias = tuple[FeatureView, list[str], Declaration]
+Requested: TypeAlias = tuple[FeatureView, list[str], Declaration]
 
 
-def encodings_in(resolution: Resolution) -> list[Asked]:
+def encodings_in(resolution: Resolution) -> list[Requested]:
     return [(view, f, found) for view, f in resolution.views if (found := declaration_of(view))]
 
 
@@ -48,7 +48,7 @@ class OnlineRequest:
     project: str
     features: Features
     resolution: Resolution
-    encodings: list[Asked]
+    encodings: list[Requested]
     entity_rows: EntityRows
     full_names: bool
     with_versions: bool
@@ -96,7 +96,7 @@ class OnlineRequest:
             del metadata[:]
         return response
 
-    def _pending(self) -> Asked | None:
+    def _pending(self) -> Requested | None:
         """The next view to read. If a flip came between two aliases of one, all are read anew."""
         if len(self._answers) > 1:
             read = zip(self.encodings, self._answers, strict=False)

@@ -13,7 +13,7 @@ from feast_encodings.plugin.online.online_stores import Store
 
 
 class RedisRows:
-    """Feast's `online_read` spends half of its time on making protos of keys and timestamps."""
+    """Feast's `online_read` spends much of its time on making protos of keys and timestamps."""
 
     def __init__(
         self, store: Store, view: FeatureView, feature: str, key_of: Callable[[str], EntityKey]
