@@ -206,3 +206,16 @@ RULED_OUT = dict.fromkeys(
 @parametrize_with_checks([TargetEncoder()], expected_failed_checks=lambda _: RULED_OUT)
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("categories", [9_362, 9_363, 65_536, 65_537])
+def test_many_rows_on_either_side_of_16_bits(categories):
+    """Up to 2^16 categories, or a seventh of that under five folds, are grouped in 16 bits."""
+    random, ids = np.random.default_rng(0), np.arange(600_000)
+    rows = pd.DataFrame({"k": ids % categories, "id": ids, "fold": random.integers(0, 5, len(ids))})
+    y, scheme = pd.Series(random.random(len(ids))), KFold("id", fold_column="fold")
+    encoder = TargetEncoder(["k"], statistics={"mean": Mean(1, prior=0)}, scheme=scheme)
+    own, of_fold = y.groupby(rows.k).transform, y.groupby([rows.k, rows.fold]).transform
+    expected = (own("sum") - of_fold("sum")) / (own("size") - of_fold("size") + 1)
+    np.testing.assert_allclose(encoder.fit_transform(rows, y)[:, 0], expected, 1e-9, 1e-12)
+    np.testing.assert_allclose(encoder.transform(rows[["k"]])[:, 0], own("sum") / (own("size") + 1))
