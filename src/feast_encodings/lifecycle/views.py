@@ -181,7 +181,9 @@ class LiveView(View):
             rolled_back = not set(head.rejected) <= set(start.rejected)
             rolled_back |= unless_set_back and head.is_set_back
             now_live = self.archive.get(head.live.version) if head.live else None
-            is_overtaken = is_ahead(now_live, number_of(version.id))
+            # A number settles only a race: data that is as it once was gets its old number back.
+            is_race = head.live != start.live
+            is_overtaken = is_ahead(now_live, number_of(version.id) if is_race else math.inf)
             return not rolled_back and not is_overtaken and passes(head)
 
         return self.publisher.promote(version, lease, admits, is_refresh=True)
