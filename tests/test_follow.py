@@ -113,6 +113,11 @@ def streaming(repo, **options):
     return view
 
 
+def is_streamed(repo, view):
+    """Whether reads get a follower's state, and not the live version."""
+    return repo.encodings.status(view).cutoff > repo.encodings.live(view).cutoff
+
+
 def served(repo, view, counts):
     """The first response with these counts, which must be training's at its cutoff."""
 
@@ -211,10 +216,62 @@ def test_a_rollback_pauses_it_until_the_next_promotion(repo):
         )
 
 
+def test_gc_beside_it_loses_no_push_and_spares_a_pin(repo):
+    view = streaming(repo)
+    repo.store.apply([pin := view.pin("v1")])
+    with following(repo):
+        for count in range(1, 6):
+            repo.store.push("labels", rows((count + 1, "c", 1, 1)))
+            served(repo, view, [1, 1, count])
+            repo.materialize(datetime.now(UTC))
+        assert "v2" in until(lambda: repo.encodings.gc(view, keep=1).versions)
+        repo.store.push("labels", rows((2, "c", None, 2)))
+        served(repo, view, [1, 1, 4])
+    with following(repo):  # it reads every push again, and commits on top of what gc has left
+        until(lambda: repo.encodings.live(view).rows.used == 6)
+        served(repo, view, [1, 1, 4])
+    assert repo.online(KEYS, pin)["k_n"][:3] == [1, 1, 0]
+    assert repo.encodings.verify(view).ok
+
+
+def test_replay_gives_the_versions_that_it_committed(repo):
+    view = streaming(repo)
+    with following(repo, commit_every=SECOND / 2):
+        for count in (3, 4):
+            repo.store.push("labels", rows((count, "c", count, 1)))
+            until(lambda count=count: repo.encodings.live(view).rows.used == count)
+    history = repo.encodings.history(view)
+    asked = pd.DataFrame({"k": "c", "event_timestamp": [change.at for change in history]})
+    found = repo.encodings.replay(view, asked)
+    assert found.encoding_version.tolist() == [change.version for change in history]
+    assert set(found.k_n) == {0, 1, 2}
+    cutoffs = [repo.encodings.show(view, change.version).cutoff for change in history]
+    expected = repo.offline({"k": ["c"] * len(cutoffs), "event_timestamp": cutoffs}, view)
+    for feature in view.features:
+        assert_close(found[feature.name], expected[feature.name], feature.name)
+
+
+def test_status_shows_it_while_it_runs_and_not_only_while_it_is_ahead(repo):
+    view = streaming(repo, scheme=Expanding(DAY))
+    with following(repo):
+        until(lambda: repo.encodings.status(view).is_followed)
+        repo.materialize(datetime.now(UTC))
+        assert "followed" in ours("-c", repo.path, "status")
+    assert not repo.encodings.status(view).is_followed
+
+
+def test_status_does_not_show_one_that_has_stopped(repo):
+    view = streaming(repo)
+    with following(repo):
+        until(lambda: is_streamed(repo, view))
+    assert is_streamed(repo, view)
+    assert not repo.encodings.status(view).is_followed
+
+
 def test_a_version_that_is_held_back_takes_the_stream_offline(repo, caplog):
     view = streaming(repo, max_drift=1e6)
     with following(repo, commit_every=SECOND / 2):
-        until(lambda: repo.encodings.status(view).is_followed)
+        until(lambda: is_streamed(repo, view))
         repo.store.push("labels", rows((2, "a", 1e12, 1)))
         until(lambda: "was held back" in caplog.text)
         time.sleep(0.5)
@@ -254,14 +311,15 @@ def test_a_materialize_that_is_overtaken_does_not_pause_it(repo, other_end, live
     with meanwhile(overtake):
         repo.materialize(day(3))
     assert repo.encodings.live(view).id == live
-    with following(repo):
-        until(lambda: repo.encodings.status(view).is_followed, 10)
+    steps = []
+    with following(repo, published=lambda *step: steps.append(step)):
+        until(lambda: steps)
 
 
 def test_it_outlives_a_registry_that_cannot_be_read(repo, caplog):
     view = streaming(repo)
     with following(repo):
-        until(lambda: repo.encodings.status(view).is_followed)
+        until(lambda: is_streamed(repo, view))
         with patch.object(FeatureStore, "list_feature_views", side_effect=RuntimeError("down")):
             until(lambda: "could not be moved on" in caplog.text)
         repo.store.push("labels", rows((2, "c", 1, 1)))
@@ -271,11 +329,11 @@ def test_it_outlives_a_registry_that_cannot_be_read(repo, caplog):
 def test_it_mends_a_flushed_store(tmp_path, redis):
     view = streaming(repo := Repo(tmp_path, project="flushed", **on_redis(redis)))
     with following(repo):
-        until(lambda: repo.encodings.status(view).is_followed)
+        until(lambda: is_streamed(repo, view))
         client = Redis("127.0.0.1", redis)
         client.delete(*client.scan_iter(b"*flushed"))
         repo.store.push("labels", rows((2, "c", 1, 1)))
-        until(lambda: repo.encodings.status(view).is_followed)
+        until(lambda: is_streamed(repo, view))
         served(repo, view, [1, 1, 1])
 
 

@@ -21,6 +21,7 @@ class Status(Part):
     online: str | None = None
     #: Of what is served: the live version's, or a follower's if that is later.
     cutoff: datetime | None = None
+    #: Whether a follower is running, and no rollback has paused it.
     is_followed: bool = False
     age: timedelta | None = None
     every: timedelta | None = None
@@ -79,8 +80,7 @@ def status(view: LiveView | PinnedView) -> Status:
         return found
     now, streamed = datetime.now(UTC), view.publisher.streamed(pointer) if pointer else None
     cutoff = streamed or live.cutoff
-    served = {"live": live.id, "cutoff": cutoff, "age": now - cutoff, "is_followed": bool(streamed)}
-    found = found.model_copy(update=served)
+    found = found.model_copy(update={"live": live.id, "cutoff": cutoff, "age": now - cutoff})
     if isinstance(view, PinnedView):
         return found.model_copy(update={"source_changed": False})
     scheme = view.encoding.scheme
@@ -90,6 +90,8 @@ def status(view: LiveView | PinnedView) -> Status:
     except EncodingError:
         fingerprint = "unreadable"
     changes = {
+        "is_followed": view.archive.leases.has_follower()
+        and not view.publisher.ledger.head().is_set_back,
         "every": every,
         "stale": bool(every)
         and now - cutoff - getattr(scheme, "lag", timedelta(0)) >= (every or timedelta(0)),

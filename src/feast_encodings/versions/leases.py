@@ -76,6 +76,10 @@ class Leases:
         with self._held("follower") as lease:
             yield None if _is_alive(self.folder, "follower", but=lease.stem) else lease
 
+    def has_follower(self) -> bool:
+        """It writes nothing, so that those who may only read can ask."""
+        return any(name.startswith("follower") and _holds(name) for name in self.folder.names())
+
     @contextmanager
     def _held(self, role: str) -> Iterator[Lease]:
         lease, done = Lease(self.folder, role), threading.Event()
@@ -101,10 +105,16 @@ def _wait_for_gc(folder: Folder) -> None:
 
 
 def _is_alive(folder: Folder, role: str, but: str = "-") -> bool:
+    """It also clears away the leases of the dead."""
     for name in (n for n in folder.names() if n.startswith(role) and not n.startswith(but)):
-        match name.split("-"):
-            case _, process, _, renewed if not has_ended(process):
-                if time.time() - float(renewed) < LIFETIME:
-                    return True
+        if _holds(name):
+            return True
         folder.remove([name])
+    return False
+
+
+def _holds(lease: str) -> bool:
+    match lease.split("-"):
+        case _, process, _, renewed:
+            return not has_ended(process) and time.time() - float(renewed) < LIFETIME
     return False
