@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, Phase, settings
 from repos import Repo
 from sales import expected  # noqa: F401
 from servers import clickhouse, deployed, postgres, redis, s3, trino  # noqa: F401
-from stores import dynamodb, mysql  # noqa: F401
+from stores import cluster, dynamodb, mysql, sentinel  # noqa: F401
 
 settings.register_profile(
     "seeded",

@@ -59,12 +59,11 @@ def feast_serve(repo, *args):
         yield f"http://127.0.0.1:{port}"
 
 
-def redis_server(port, folder):
+def redis_server(port, folder, options=("--save", "")):
     if not shutil.which("redis-server"):
         pytest.skip("redis-server is not installed")
-    return listening(
-        ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder], port
-    )
+    address = "--bind", "127.0.0.1", "--port", port
+    return listening(["redis-server", *options, *address, "--dir", folder], port)
 
 
 def on_redis(port):

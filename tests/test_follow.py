@@ -46,7 +46,7 @@ from feast_encodings.lifecycle import follower
 from feast_encodings.plan.rolling import Rolling
 from feast_encodings.serving import stream_writer
 from feast_encodings.serving.stream_writer import StreamWriter
-from repos import BIN, DAY, Repo, assert_close, day, ours, refs
+from repos import BIN, DAY, Repo, assert_close, day, ours, refs, until
 from servers import feast_serve, free_port, on_redis
 from test_failures import meanwhile
 from test_push import LABELS, TARGET, rows
@@ -83,14 +83,6 @@ def test_every_formula_at_every_step_equals_the_oracle(target, others, data):
                 found = repo.online(keys_of(readers[:count]), view)
                 for name, values in expected.items():
                     assert_close(found[name], values[:count], f"{name} at {cutoff}")
-
-
-def until(holds, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (found := holds()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 @contextmanager

@@ -21,7 +21,9 @@ from feast_encodings import Count, DefinitionError, Mean
 from feast_encodings.plugin.online.online_stores import Store
 from repos import Repo, day, refs
 from servers import feast_serve, on_redis
+from test_follow import following, served, streaming
 from test_materialize import KEY, ordinary
+from test_push import rows
 
 SQLITE = {"type": "sqlite", "path": "data/online.db"}
 KEYS = [f"c{n}" for n in range(600)]
@@ -282,13 +284,24 @@ def test_materialize_renews_rows_that_redis_would_expire(on):
         assert (counts(repo), counts(repo, "risk_v1")) == ({2}, {1})
 
 
-@pytest.mark.server
-def test_redis_gives_back_what_feast_wrote_to_it(on):
-    table = on("redis").store._get_provider().workspace.table("risk")
+@pytest.mark.parametrize("kind", servers("redis", "cluster", "sentinel"))
+def test_redis_gives_back_what_feast_wrote_to_it(on, kind):
+    table = on(kind).store._get_provider().workspace.table("risk")
     rows = {"é" * length: bytes([length]) * length**2 for length in range(1, 200, 9)}
     table.write(rows, day(0))
     names, expected = ["absent", *rows], [None, *rows.values()]
     assert table.read(names) == asyncio.run(table.read_async(names)) == expected
+    table.remove(teardown=True)
+    assert not any(table.read(names))
+
+
+@pytest.mark.parametrize("kind", servers("cluster", "sentinel"))
+def test_a_view_is_followed_on_redis_in_its_other_forms(on, kind):
+    view = streaming(repo := on(kind))
+    with following(repo):
+        repo.store.push("labels", rows((2, "c", 1, 1)))
+        served(repo, view, [1, 1, 1])
+    assert repo.encodings.verify(view).ok
 
 
 class CountingOnlineStore(RedisOnlineStore):
