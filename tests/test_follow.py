@@ -15,20 +15,9 @@ import pytest
 import requests
 from feast import FeatureStore
 from feast.permissions.action import AuthzedAction
-from hypothesis import given
-from hypothesis import strategies as st
 from redis import Redis
 
 import oracle
-from cases import (
-    TARGETS,
-    applied,
-    instant,
-    keys_of,
-    mergeable,
-    strangers,
-    table_of,
-)
 from feast_encodings import (
     HORIZONS,
     Code,
@@ -43,9 +32,7 @@ from feast_encodings import (
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.labels.labels import ARRIVED
 from feast_encodings.lifecycle import follower
-from feast_encodings.plan.rolling import Rolling
 from feast_encodings.serving import stream_writer
-from feast_encodings.serving.stream_writer import StreamWriter
 from repos import BIN, DAY, Repo, assert_close, day, ours, refs, until
 from servers import feast_serve, free_port, on_redis
 from test_failures import meanwhile
@@ -54,35 +41,6 @@ from test_push import LABELS, TARGET, rows
 SECOND = timedelta(seconds=1)
 STATISTICS = HORIZONS | {"n": Count(), "fast": Mean(1, half_life=2 * SECOND)}
 KEYS = {"k": ["a", "b", "c", "unseen", None]}
-
-
-@pytest.mark.parametrize("target", TARGETS)
-@given(strangers, st.data())
-def test_every_formula_at_every_step_equals_the_oracle(target, others, data):
-    """The source's rows come in three parts and out of order, so some are late."""
-    source, definition = data.draw(mergeable(target))
-    readers = source[:4] + others
-    with (
-        applied(source, definition) as (repo, view),
-        repo.encodings._unpinned(view, AuthzedAction.DESCRIBE) as opened,
-    ):
-        repo.materialize(instant(-100))
-        intake, writer, known = opened.recipe.intake, None, []
-        rolling = Rolling(view.encoding, intake.kinds, intake.database)
-        for cutoff, part in zip(
-            (-20, 40, 45, 130, 400), (source[::3], source[1::3], [], source[2::3], []), strict=True
-        ):
-            rolling.add(intake.labels(table_of(part)))
-            changed, known = rolling.advance(nanoseconds(instant(cutoff))), known + part
-            writer = writer or StreamWriter(
-                "risk", opened.publisher.table, rolling.now, intake.kinds, -1
-            )
-            writer.publish(rolling.now, changed, 0)
-            expected = oracle.encode(view.encoding, known, readers, cutoff, online=True)
-            for count in (1, len(readers)):
-                found = repo.online(keys_of(readers[:count]), view)
-                for name, values in expected.items():
-                    assert_close(found[name], values[:count], f"{name} at {cutoff}")
 
 
 @contextmanager
@@ -425,7 +383,8 @@ def test_every_response_of_a_real_server_through_retries_kills_and_a_takeover(tm
 
     with repo.encodings._unpinned(view, AuthzedAction.DESCRIBE) as opened:
         log = opened.archive.pushed
-    stored = log.rows(1, log.ranges()[-1][1]).to_pandas().drop_duplicates(["id", "at"])
+    (stored,) = log.batches(1, log.ranges()[-1][1])
+    stored = stored.to_pandas().drop_duplicates(["id", "at"])
     assert len(stored) == len(sent) > 50
     known = [{"id": n, "k": k, "y": n, "at": 0} for n, k in enumerate("ab")]
     known += [

@@ -144,6 +144,17 @@ def log(tmp_path):
     return pushed.PushLog(Folder.at(str(tmp_path), {}))
 
 
+def column(log, name, first, last):
+    return [value for batch in log.batches(first, last) for value in batch[name].to_pylist()]
+
+
+def test_many_pushes_are_read_in_batches(log):
+    for n in range(7):
+        log.append(pa.table({"x": [n, n]}))
+    with patch.object(pushed, "_ROWS_IN_SEGMENT", 5):
+        assert list(map(len, log.batches(1, 7))) == [6, 6, 2]
+
+
 def test_no_push_is_lost_or_dated_before_a_seal_while_others_compact(log, tmp_path):
     def write(writer):
         for n in range(60):
@@ -158,14 +169,11 @@ def test_no_push_is_lost_or_dated_before_a_seal_while_others_compact(log, tmp_pa
         for _ in range(40):
             last = log.seal(time.time_ns())
             both = [pool.submit(log.compact) for _ in range(2)]
-            assert sorted(log.rows(1, last)["x"].to_pylist()) == list(range(180))
+            assert sorted(column(log, "x", 1, last)) == list(range(180))
             [each.result() for each in both]
-    assert sum(len(log.rows(*each) or ()) for each in log.ranges()) == 180
+    assert sum(len(column(log, "x", *each)) for each in log.ranges()) == 180
     for number, cutoff in seals[:: len(seals) // 20 + 1]:
-        assert (
-            min((log.rows(number + 1, last) or pa.table({ARRIVED: [cutoff]}))[ARRIVED].to_pylist())
-            >= cutoff
-        )
+        assert min(column(log, ARRIVED, number + 1, last), default=cutoff) >= cutoff
     assert len([path for path in tmp_path.rglob("*") if path.is_file()]) < 12
 
 

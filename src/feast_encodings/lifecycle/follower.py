@@ -7,21 +7,24 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import pyarrow as pa
 
-from feast_encodings.common.arrays import Ints
+from feast_encodings.common.arrays import Ints, regrouped
 from feast_encodings.common.log import logger
 from feast_encodings.definitions.clock import nanoseconds
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.errors import DriftError, about
+from feast_encodings.labels.intake import Intake
 from feast_encodings.lifecycle.pushing import PUSHED, pushed_rows
 from feast_encodings.lifecycle.recipe import cutoff_at
 from feast_encodings.lifecycle.views import LiveView
+from feast_encodings.plan.label_file import LABELS_AT_ONCE
 from feast_encodings.plan.rolling import Rolling
 from feast_encodings.plan.summaries import check_rolls
 from feast_encodings.serving.stream_writer import StreamWriter, spare_shelf, withdraw
@@ -54,14 +57,17 @@ class _Reading:
         intake, log = view.recipe.intake, view.archive.pushed
         for piece in view.recipe.pieces:
             if piece.name not in self._pieces and not piece.name.startswith(PUSHED):
-                for rows in piece.batches(intake.columns):
-                    self.rolling.add(intake.labels(rows))
+                self._add(intake, piece.batches(intake.columns))
                 self._pieces[piece.name] = piece.identity
         if view.encoding.push_source:
             first, self._entry = self._entry + 1, log.seal(cutoff)
-            for rows in pushed_rows(log, first, self._entry, intake.schema, intake.columns):
-                self.rolling.add(intake.labels(rows))
+            self._add(intake, pushed_rows(log, first, self._entry, intake.schema, intake.columns))
         return self.rolling.advance(cutoff)
+
+    def _add(self, intake: Intake, batches: Iterable[pa.Table]) -> None:
+        for batch in batches:
+            for rows in regrouped([batch], LABELS_AT_ONCE):
+                self.rolling.add(intake.labels(rows))
 
 
 @dataclass

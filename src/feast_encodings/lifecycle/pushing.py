@@ -59,15 +59,17 @@ class WithPushed(Source):
 def pushed_rows(
     log: PushLog, first: int, last: int, schema: pa.Schema, columns: Sequence[str]
 ) -> Iterator[pa.Table]:
-    if (rows := log.rows(first, last)) is None:
-        yield pa.schema(map(schema.field, columns)).empty_table()
-    elif lacking := set(columns) - set(rows.column_names):
-        raise DataError(
-            f"rows were pushed without '{min(lacking)}', which the definition now reads. Move them "
-            f"to the batch source and remove {log.folder.path}, or give the view another name."
-        )
-    else:
+    rows = None
+    for rows in log.batches(first, last):
+        if lacking := set(columns) - set(rows.column_names):
+            raise DataError(
+                f"rows were pushed without '{min(lacking)}', which the definition now reads. Move "
+                f"them to the batch source and remove {log.folder.path}, or give the view another "
+                "name."
+            )
         yield rows.select([*columns, ARRIVED])
+    if rows is None:
+        yield pa.schema(map(schema.field, columns)).empty_table()
 
 
 def checked(frame: pd.DataFrame, intake: Intake) -> pa.Table:

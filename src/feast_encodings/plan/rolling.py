@@ -1,83 +1,38 @@
 """State that is moved on from cutoff to cutoff, at the cost of the categories that change.
 
-New labels are merged into their category's cell. Nothing is subtracted: a category that loses a
-label, or gets one too late for its memory, is computed again from its own labels.
+New labels are merged into their pile's cell, or under a memory into their category's. Nothing is
+subtracted, as rounding errors would add up over the steps: a *spoiled* cell, which has lost a label
+or whose memory got one late, is computed again from its own labels.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import Floats, Ints, Mask, decoded, to_numpy
+from feast_encodings.common.arrays import Ints, decoded, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.common.parallel import in_parallel
-from feast_encodings.definitions.clock import FIRST_INSTANT, LAST_INSTANT
+from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.definitions.encoding import Encoding
-from feast_encodings.definitions.evidence import Level
 from feast_encodings.definitions.features import terms_of
 from feast_encodings.definitions.keys import Columns
-from feast_encodings.definitions.measures import Measure
-from feast_encodings.kernel.asks import Asks
-from feast_encodings.kernel.formulas import Formulas, formulas_of
-from feast_encodings.kernel.memories import Memories
-from feast_encodings.kernel.state import state_of
-from feast_encodings.kernel.visibility import AtCutoff
+from feast_encodings.kernel.formulas import formulas_of
 from feast_encodings.kernel.windows import Windows
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.tokens import TOKEN
 from feast_encodings.labels.labels import LABEL, Labels
-from feast_encodings.labels.revisions import resolved
-from feast_encodings.plan.label_file import ROW, LabelFile
+from feast_encodings.plan.arrivals import Arrivals
+from feast_encodings.plan.label_file import ROW
+from feast_encodings.plan.piles import CODE, Piles, by_code, in_piles
+from feast_encodings.plan.sought import HALVINGS
+from feast_encodings.plan.standing import Standing
 from feast_encodings.plan.summaries import Subject, by_category, measures_by_subject
 
 _MOST_CHUNKS = 64
-
-
-@dataclass(frozen=True)
-class Standing:
-    """The state at one cutoff. It never changes, so another thread can read it."""
-
-    encoding: Encoding
-    database: Database
-    cutoff: int
-    formulas: Mapping[Columns, Formulas]
-    measures: Mapping[Subject, Sequence[Measure]]
-    #: For each key, the categories by code.
-    tokens: Mapping[Columns, pa.ChunkedArray]
-    cells: Mapping[Subject, pa.Table]
-
-    def state(self, subject: Subject) -> Windows | Memories:
-        at = AtCutoff(self.cutoff, self.encoding.scheme.step)
-        return state_of(subject[1], self.measures[subject], at, self.encoding.target, self.database)
-
-    def of_categories(self, key: Columns, codes: Ints, origin: int) -> dict[str, Floats]:
-        """For formulas, with ages as of the time `origin`."""
-        found: dict[str, Floats] = {}
-        for subject in (s for s in self.cells if s[0] == key and s[1].level is Level.CATEGORY):
-            cells = self.cells[subject]
-            finder = self.state(subject).finder(
-                cells.filter(_among(to_numpy(cells["code"]), codes))
-            )
-            seen = finder.seen(Asks.at(codes, origin))
-            found |= {name: to_numpy(each).astype(float) for name, each in seen.items()}
-        return {name: found[name] for name in self.formulas[key].columns(Level.CATEGORY)}
-
-    def shared(self) -> dict[Columns, dict[str, float]]:
-        """For each key, the state that is not a category's own."""
-        found: dict[Columns, dict[str, float]] = {key: {} for key in self.tokens}
-        for (key, scope), cells in self.cells.items():
-            if scope.level is not Level.CATEGORY:
-                seen = (
-                    self.state((key, scope))
-                    .finder(cells)
-                    .seen(Asks.at(np.zeros(1, int), self.cutoff))
-                )
-                for each in [key] if key else self.tokens:
-                    found[each] |= {name: float(to_numpy(one)[0]) for name, one in seen.items()}
-        return found
 
 
 class Rolling:
@@ -86,17 +41,17 @@ class Rolling:
         measures = measures_by_subject(formulas, encoding.target)
         tokens = {key: pa.chunked_array([], TOKEN) for key in formulas}
         self.now = Standing(encoding, database, FIRST_INSTANT, formulas, measures, tokens, {})
-        event_id = encoding.target.event_id
-        #: Here each key is one column of codes.
-        self._kinds = {str(key): Kind.INTEGER for key in formulas}
-        self._kinds |= {event_id: kinds[event_id]} if event_id else {}
-        self._file: LabelFile | None = None
-        #: How many labels there were at the last cutoff, and the first time that it did not pass.
-        self._rows, self._next_time = 0, FIRST_INSTANT
+        #: Here each key is one column of integers.
+        self._names = {key: f"__key{number}" for number, key in enumerate(formulas)}
+        self._kinds = dict.fromkeys(self._names.values(), Kind.INTEGER)
+        if event_id := encoding.target.event_id:
+            self._kinds[event_id] = kinds[event_id]
+        self._arrivals: Arrivals | None = None
+        self._piles = Piles(list(self._names.values()), encoding.target, encoding.scheme.step)
 
     def add(self, labels: Labels) -> None:
         """They count from the next `advance` that passes them."""
-        if self._file and not len(labels):
+        if self._arrivals and not len(labels):
             return
         tokens, table = dict(self.now.tokens), labels.table
         columns = {n: table[n] for n in table.column_names if n not in labels.kinds}
@@ -113,105 +68,94 @@ class Rolling:
             tokens[key] = pa.chunked_array(
                 _few([*known.chunks, categories.tokens.take(new)]), TOKEN
             )
-            columns[str(key)] = numbers[codes]
+            columns[self._names[key]] = numbers[codes]
         table = pa.table(columns)
-        self._file = self._file or LabelFile(table.schema)
-        self._file.add(table)
-        self._next_time = min(self._next_time, int(labels.times.min(initial=LAST_INSTANT)))
+        self._arrivals = self._arrivals or Arrivals(table.schema, self._kinds, labels.target)
+        self._arrivals.add(table)
         self.now = replace(self.now, tokens=tokens)
 
     def advance(self, cutoff: int) -> dict[Columns, Ints]:
         """Gives each key's categories that have changed."""
-        before, self.now = self.now, replace(self.now, cutoff=cutoff)
-        if self._next_time >= cutoff:
+        assert self._arrivals
+        since, first, self.now = self.now.cutoff, self._piles.rows, replace(self.now, cutoff=cutoff)
+        if not self._arrivals.are_due(cutoff):
             return {}
-        assert self._file
-        added, removed = self._change(self._file, before.cutoff, cutoff)
-        first = self._file.first_time(cutoff)
-        self._rows, self._next_time = self._file.rows, LAST_INSTANT if first is None else first
-        late = added.where(added.times < before.cutoff)
-        changed = {key: _categories(key, added, removed) for key in [*before.tokens, ()]}
-        spoiled = {
-            (key, scope): _categories(key, removed, *[late] * bool(scope.horizon.memory))
-            for key, scope in before.measures
-        }
-        anew = self._labels_in(self._file, spoiled, cutoff)
-
-        def moved_on(subject: Subject) -> pa.Table:
-            key, state, again = subject[0], self.now.state(subject), spoiled[subject]
-            parts = [added.where(~_among(_codes(added, key), again))]
-            parts += [anew.where(_among(_codes(anew, key), again))] if anew and len(again) else []
-            new = [
-                state.cells(p.at(p.times).append_column("code", [_codes(p, key)])) for p in parts
-            ]
-            old = before.cells.get(subject, new[0].slice(0, 0))
-            is_changed = _among(known := to_numpy(old["code"]), changed[key])
-            held = old.filter(is_changed & ~_among(known, again))
-            merged = state.merged(pa.concat_tables([held, *new], promote_options="permissive"))
-            whole = pa.concat_tables(
-                [old.filter(~is_changed), merged], promote_options="permissive"
-            )
-            return whole.combine_chunks() if whole["code"].num_chunks > _MOST_CHUNKS else whole
-
-        own = [subject for subject in before.measures if subject[0] or not len(removed)]
-        cells = dict(zip(own, in_parallel(moved_on, own), strict=True))
-        for subject in before.measures.keys() - own:
-            parts = by_category(subject[1], list(before.tokens))
-            overall, of_parts = self.now.state(subject), self.now.state(parts)
-            assert isinstance(overall, Windows)
-            assert isinstance(of_parts, Windows)
-            cells[subject] = overall.pooled(of_parts, cells[parts])
+        spoiled, subjects = self._spoiled(self._arrivals, since), list(self.now.measures)
+        changed = {key: np.zeros(len(tokens), bool) for key, tokens in self.now.tokens.items()}
+        cells = {s: _without(s, each, spoiled) for s, each in self.now.cells.items()}
+        for key, piles in spoiled.items():
+            changed[key][piles & CODE] = True
+        for labels in self._piles.labels(first, {self._names[k]: p for k, p in spoiled.items()}):
+            rows = self._rows(labels, first, spoiled)
+            merged = in_parallel(partial(self._merged, cells, rows), subjects)
+            cells = dict(zip(subjects, merged, strict=True))
+            for key, has_changed in changed.items():
+                has_changed[to_numpy(rows[key]["code"]) & CODE] = True
+        if self.now.encoding.target.event_id and any(map(len, spoiled.values())):
+            cells |= {s: self._pooled(s, cells) for s in subjects if not s[0]}
         self.now = replace(self.now, cells=cells)
-        return {key: each for key, each in changed.items() if key and len(each)}
+        return {key: np.flatnonzero(each) for key, each in changed.items() if each.any()}
 
-    def _change(self, file: LabelFile, since: int, cutoff: int) -> tuple[Labels, Labels]:
-        """The labels that have begun to count, and those that no longer do."""
-        due = pa.concat_tables(
-            [
-                file.between(range(self._rows), since, cutoff),
-                file.between(range(self._rows, file.rows), FIRST_INSTANT, cutoff),
-            ]
-        )
-        event_id, met = self.now.encoding.target.event_id, due.slice(0, 0)
-        if event_id and self._rows:
-            met = file.having({event_id: due[event_id]}, since)
-            met = met.filter(to_numpy(met[ROW]) < self._rows)
-        old = self._counting(met, since)
-        new = self._counting(pa.concat_tables([met, due]).combine_chunks(), cutoff)
-        was, is_now = to_numpy(old.table[ROW]), to_numpy(new.table[ROW])
-        return new.where(~np.isin(is_now, was)), old.where(~np.isin(was, is_now))
+    def _spoiled(self, arrivals: Arrivals, since: int) -> dict[Columns, Ints]:
+        """Brings the piles up to the cutoff. Gives those whose labels must be merged anew."""
+        first = self._piles.rows
+        lost: dict[Columns, Ints] = dict.fromkeys(self._names, np.zeros(0, np.int64))
+        late = dict(lost)
+        for change in arrivals.changes(self.now.cutoff):
+            self._piles.add(change.added)
+            if len(change.removed):
+                gone = self._piles.remove(change.removed).filter(pc.field(ROW) < first)
+                lost = {k: _union(lost[k], to_numpy(gone[n])) for k, n in self._names.items()}
+            old = change.added.table.filter(change.added.times < since)
+            late = {k: _union(late[k], to_numpy(old[n])) for k, n in self._names.items()}
+        for key, name in self._names.items():
+            memory = max(s.horizon.memory or 0 for k, s in self.now.measures if k == key)
+            if memory and len(codes := _union(lost[key] & CODE, late[key])):
+                remembered = self._piles.latest(name, codes, HALVINGS * memory)
+                lost[key] = _union(lost[key], remembered)
+        return lost
 
-    def _labels_in(
-        self, file: LabelFile, categories: Mapping[Subject, Ints], cutoff: int
-    ) -> Labels | None:
-        wanted: dict[str, Ints] = {}
-        for (key, _), codes in categories.items():
-            if key and len(codes):
-                wanted[str(key)] = np.append(codes, wanted.get(str(key), codes[:0]))
-        if not wanted:
-            return None
-        found = file.having(wanted, cutoff)
-        if event_id := self.now.encoding.target.event_id:  # a later revision may have another key
-            found = file.having({event_id: found[event_id]}, cutoff)
-        return self._counting(found, cutoff)
+    def _rows(
+        self, labels: Labels, first: int, spoiled: Mapping[Columns, Ints]
+    ) -> dict[Columns, pa.Table]:
+        """For each key, those that its cells lack: the new ones, and those of its spoiled piles."""
+        rows, is_new = labels.at(labels.times), to_numpy(labels.table[ROW]) >= first
+        found: dict[Columns, pa.Table] = {
+            (): rows.append_column("code", [np.zeros(len(rows), np.int64)]).filter(is_new)
+        }
+        for key, name in self._names.items():
+            piles = to_numpy(labels.table[name])
+            is_lacking = is_new | in_piles(piles, spoiled[key])
+            found[key] = rows.append_column("code", [piles]).filter(is_lacking)
+        return found
 
-    def _counting(self, table: pa.Table, cutoff: int) -> Labels:
-        return resolved(Labels(table, self._kinds, self.now.encoding.target)).before(cutoff)
+    def _merged(
+        self, cells: Mapping[Subject, pa.Table], rows: Mapping[Columns, pa.Table], subject: Subject
+    ) -> pa.Table:
+        state, labels = self.now.state(subject), rows[subject[0]]
+        new = state.cells(by_code(labels) if subject[1].horizon.memory else labels)
+        old = cells.get(subject, new.slice(0, 0))
+        is_met = in_piles(to_numpy(old["code"]), to_numpy(new["code"]))
+        both = pa.concat_tables([old.filter(is_met), new], promote_options="permissive")
+        parts = [old.filter(~is_met), state.merged(both)]
+        whole = pa.concat_tables(parts, promote_options="permissive")
+        return whole.combine_chunks() if whole["code"].num_chunks > _MOST_CHUNKS else whole
+
+    def _pooled(self, subject: Subject, cells: Mapping[Subject, pa.Table]) -> pa.Table:
+        """Overall state has no piles. When it loses a label, it is pooled from a key's."""
+        parts = by_category(subject[1], list(self.now.tokens))
+        overall, of_parts = self.now.state(subject), self.now.state(parts)
+        assert isinstance(overall, Windows)
+        assert isinstance(of_parts, Windows)
+        return overall.pooled(of_parts, cells[parts])
 
 
-def _codes(labels: Labels, key: Columns) -> Ints:
-    return to_numpy(labels.table[str(key)]) if key else np.zeros(len(labels), np.int8)
-
-
-def _categories(key: Columns, *parts: Labels) -> Ints:
-    return np.unique(np.concatenate([_codes(labels, key) for labels in parts]))
-
-
-def _among(codes: Ints, some: Ints) -> Mask:
-    is_one = np.zeros(int(max(codes.max(initial=0), some.max(initial=0))) + 2, bool)
-    is_one[some] = True
-    found: Mask = is_one[codes]
-    return found
+def _without(subject: Subject, cells: pa.Table, spoiled: Mapping[Columns, Ints]) -> pa.Table:
+    key, scope = subject
+    if not (key and len(spoiled[key])):
+        return cells
+    piles = spoiled[key] & CODE if scope.horizon.memory else spoiled[key]
+    return cells.filter(~in_piles(to_numpy(cells["code"]), piles))
 
 
 def _few(chunks: list[pa.Array]) -> list[pa.Array]:
@@ -219,3 +163,7 @@ def _few(chunks: list[pa.Array]) -> list[pa.Array]:
     while len(chunks) > 1 and len(chunks[-2]) <= 2 * len(chunks[-1]):
         chunks = [*chunks[:-2], pa.concat_arrays(chunks[-2:])]
     return chunks
+
+
+def _union(one: Ints, other: Ints) -> Ints:
+    return np.unique(np.concatenate([one, other]))

@@ -11,7 +11,7 @@ from feast_encodings.definitions.clock import instant
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.keys.kinds import Kind
 from feast_encodings.keys.matching import ABSENT
-from feast_encodings.plan.rolling import Standing
+from feast_encodings.plan.standing import Standing
 from feast_encodings.serving import fetch
 from feast_encodings.serving.layout import (
     BUCKET_BYTES,

@@ -61,10 +61,16 @@ class PushLog:
                 found.append((covered + 1, covered := end))
         return found + [(covered + 1, last)] * (last > covered)
 
-    def rows(self, first: int, last: int) -> pa.Table | None:
-        """Of these entries, with ARRIVED, wherever they are by now. None if they have none."""
-        tables = [table for table in self._tables(first, last) if len(table)]
-        return pa.concat_tables(tables, promote_options="permissive") if tables else None
+    def batches(self, first: int, last: int) -> Iterator[pa.Table]:
+        """The rows of these entries, with ARRIVED, wherever they are by now. None is empty."""
+        held, size = [], 0
+        for table in filter(len, self._tables(first, last)):
+            held.append(table)
+            if (size := size + len(table)) >= _ROWS_IN_SEGMENT:
+                yield pa.concat_tables(held, promote_options="permissive")
+                held, size = [], 0
+        if held:
+            yield pa.concat_tables(held, promote_options="permissive")
 
     def compact(self) -> None:
         """Move the old entries into a segment, with any earlier segments that are not larger."""
