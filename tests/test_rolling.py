@@ -99,7 +99,8 @@ def test_large_categories_through_corrections_withdrawals_and_late_labels(repo, 
         recent = parts[number - 1].nlargest(number % 2 * 150, "at")
         withdrawn = recent.assign(y=np.nan, at=recent["at"] + DAY)
         late = events(random, np.arange(3) + number * 1_000, (number - 3, number + 1))
-        parts[number] = pd.concat([revised, withdrawn, late], ignore_index=True)
+        in_one_step = events(random, np.arange(900 * (number == 44)) + 10**6, (43.5, 43.51))
+        parts[number] = pd.concat([revised, withdrawn, late, in_one_step], ignore_index=True)
     view, found = followed(repo, parts[40], **target), {}
     with stepping(repo, view, at_once=700, in_pile=16) as step:
         for number, part in parts.items():

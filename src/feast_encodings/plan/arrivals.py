@@ -35,22 +35,29 @@ class Arrivals:
 
     def changes(self, cutoff: int) -> Iterator[Change]:
         """Since the last cutoff. A label that one adds, a later one may remove."""
-        passed, start = f"{ROW} < {self._rows} AND {TIME} < {self._cutoff}", 0
-        is_due = f"{TIME} < {cutoff} AND ({ROW} >= {self._rows} OR {TIME} >= {self._cutoff})"
-        limit = f"LIMIT {label_file.LABELS_AT_ONCE}"
-        while len(due := self._where(f"{is_due} AND {ROW} >= {start} {limit}")):
+        passed = f"{ROW} < {self._rows} AND {TIME} < {self._cutoff}"
+        for due in self._due(cutoff):
             met = due.slice(0, 0)
             if event_id := self._target.event_id:
-                is_known = f"{TIME} < {cutoff} AND ({ROW} < {start} OR {passed})"
+                is_known = f"{TIME} < {cutoff} AND ({ROW} < {due[ROW][0].as_py()} OR {passed})"
                 met = self._where(f"{is_known} AND {_ID} IN (FROM ids)", ids=due.select([event_id]))
             old = self._counting(met, cutoff)
             new = self._counting(pa.concat_tables([met, due]).combine_chunks(), cutoff)
             was, is_now = to_numpy(old.table[ROW]), to_numpy(new.table[ROW])
             yield Change(old.where(~np.isin(was, is_now)), new.where(~np.isin(is_now, was)))
-            start = due[ROW][-1].as_py() + 1
         first = f"SELECT coalesce(min({TIME}), {LAST_INSTANT}) FROM labels WHERE {TIME} >= {cutoff}"
         self._next_time = self._file.query(first)[0][0].as_py()
         self._cutoff, self._rows = cutoff, self._file.rows
+
+    def _due(self, cutoff: int) -> Iterator[pa.Table]:
+        """In order, the rows that it is the first to pass. Without an OR, DuckDB skips the rest."""
+        start, limit = 0, f"LIMIT {label_file.LABELS_AT_ONCE}"
+        for end, since in ((self._rows, self._cutoff), (self._file.rows, FIRST_INSTANT)):
+            is_due = f"{ROW} < {end} AND {TIME} >= {since} AND {TIME} < {cutoff}"
+            while len(rows := self._where(f"{is_due} AND {ROW} >= {start} {limit}")):
+                yield rows
+                start = rows[ROW][-1].as_py() + 1
+            start = end
 
     def _where(self, condition: str, **tables: pa.Table) -> pa.Table:
         """In the order of ROW, which DuckDB keeps where there is no join."""

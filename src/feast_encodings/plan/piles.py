@@ -55,7 +55,7 @@ class Piles:
             WITH piles AS MATERIALIZED (
                 SELECT {key} AS pile, pile & {CODE} AS code, min({TIME}) AS earliest,
                        max({TIME}) AS latest, {weight} AS weight
-                FROM labels GROUP BY pile HAVING pile & {CODE} IN (FROM codes)),
+                FROM labels WHERE {key} & {CODE} IN (FROM codes) GROUP BY pile),
             so_far AS (
                 SELECT *, sum(weight) OVER (PARTITION BY code ORDER BY earliest DESC) AS total
                 FROM piles),
