@@ -3,7 +3,7 @@ PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 # The tests of values and commands, which also run on other versions of our dependencies.
-VALUES := oracle folders membership repeats keys entities sklearn csv times sources statistics codes values pins commands machine memory bins revisions
+VALUES := oracle folders membership repeats keys entities sklearn csv times sources statistics codes values pins commands machine memory bins revisions rolling
 # Those of how we meet Feast, which also run on its other releases.
 FEAST := internals registry feast_calls materialize pins push deployment
 

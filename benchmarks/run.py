@@ -22,7 +22,8 @@ BENCHMARKS = {
     for name, function in vars(module).items()
     if name.startswith("run_")
 }
-ON_REQUEST = ("scale", "spark", "schemes", "lifetime", "quality", "follow", "hourly", "corrections")
+ON_REQUEST = ("scale", "spark", "schemes", "lifetime", "quality", "hourly", "corrections")
+ON_REQUEST += ("follow", "chargebacks")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):

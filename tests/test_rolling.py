@@ -94,7 +94,7 @@ def test_large_categories_through_corrections_withdrawals_and_late_labels(repo, 
     """Each has far more labels than its memory holds, over several eras of its half-life."""
     random = np.random.default_rng(0)
     parts = {40: events(random, random.integers(0, 2_500, 3_000), (0, 40))}
-    for number in range(41, 46):
+    for number in range(41, 48):
         revised = events(random, random.integers(0, 2_500, 6), (number - 1, number))
         recent = parts[number - 1].nlargest(number % 2 * 150, "at")
         withdrawn = recent.assign(y=np.nan, at=recent["at"] + DAY)
@@ -130,4 +130,7 @@ def test_a_correction_reads_few_labels_of_a_large_category_and_a_start_few_at_on
         assert (sum(sizes), max(sizes) < 4_100) == (20_000, True)
         sizes.clear()
         step(pa.Table.from_pandas(source[:1].assign(y=1.0, at=day(40))), day(41))
-    assert sum(sizes) < 300
+        assert sum(sizes) < 300
+        sizes.clear()  # now it knows that its memory does not reach so far back
+        step(pa.Table.from_pandas(source[60:61].assign(y=1.0, at=day(41))), day(42))
+        assert sizes == [50]

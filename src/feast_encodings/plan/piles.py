@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from feast_encodings.common.arrays import Ints, Mask, in_order, to_numpy
+from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.definitions.target import Target
 from feast_encodings.kernel.series import ranks_within
 from feast_encodings.labels.labels import LABEL, TIME, WEIGHT, Labels
@@ -31,6 +32,8 @@ class Piles:
         self._file = LabelFile(pa.schema(types | dict.fromkeys(self._values, pa.float64())))
         #: How many labels each category has ever had.
         self._sizes: dict[str, Ints] = {key: np.zeros(0, np.int64) for key in keys}
+        #: For each category, a time before which its labels are known to have left its memory.
+        self._forgotten = dict(self._sizes)
 
     @property
     def rows(self) -> int:
@@ -45,8 +48,16 @@ class Piles:
 
     def remove(self, labels: Labels) -> pa.Table:
         """Gives them as they were kept."""
+        if not len(labels):
+            return self._file.query("FROM labels LIMIT 0")
         sql = f"DELETE FROM labels WHERE {_ARRIVAL} IN (FROM gone) RETURNING *"
         return self._file.query(sql, gone=labels.table.select([ROW]))
+
+    def remembering(self, key: str, labels: pa.Table) -> Ints:
+        """The categories whose memory may reach back to their label among these."""
+        codes = to_numpy(labels[key]).astype(np.int64) & CODE
+        found: Ints = codes[to_numpy(labels[TIME]) >= self._forgotten[key][codes]]
+        return found
 
     def latest(self, key: str, codes: Ints, enough: float) -> Ints:
         """The piles with these categories' latest labels: whole steps, that weigh `enough`."""
@@ -62,9 +73,14 @@ class Piles:
             starts AS (
                 SELECT code, max(earliest) AS since FROM so_far WHERE total >= {enough}
                 GROUP BY code)
-            SELECT pile FROM piles LEFT JOIN starts USING (code)
-            WHERE since IS NULL OR latest > since - {self._step}"""
-        return to_numpy(self._file.query(sql, codes=pa.table({"code": codes}))["pile"])
+            SELECT pile, latest, coalesce(since, {FIRST_INSTANT}) AS since
+            FROM piles LEFT JOIN starts USING (code)"""
+        found = self._file.query(sql, codes=pa.table({"code": codes}))
+        piles, latest, since = map(to_numpy, found.columns)
+        self._forgotten[key][codes] = FIRST_INSTANT
+        self._forgotten[key][piles & CODE] = starts = since // self._step * self._step
+        wanted: Ints = piles[latest >= starts]
+        return wanted
 
     def labels(self, first: int, piles: Mapping[str, Ints]) -> Iterator[Labels]:
         """Those from the ROW `first` on, and those of some piles. They come in the order of time,
@@ -84,7 +100,9 @@ class Piles:
 
     def _piled(self, key: str, codes: Ints) -> Ints:
         counts = np.bincount(codes, minlength=len(self._sizes[key]))
-        before = np.pad(self._sizes[key], (0, len(counts) - len(self._sizes[key])))
+        new = 0, len(counts) - len(self._sizes[key])
+        self._forgotten[key] = np.pad(self._forgotten[key], new, constant_values=FIRST_INSTANT)
+        before = np.pad(self._sizes[key], new)
         self._sizes[key] = before + counts
         ordered, rows = in_order(codes)
         places = before[ordered] + ranks_within(ordered)

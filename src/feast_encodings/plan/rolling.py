@@ -8,16 +8,18 @@ or whose memory got one late, is computed again from its own labels.
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feast_encodings.common.arrays import Ints, decoded, to_numpy
+from feast_encodings.common.arrays import Ints, Mask, decoded, to_numpy
 from feast_encodings.common.database import Database
 from feast_encodings.common.parallel import in_parallel
 from feast_encodings.definitions.clock import FIRST_INSTANT
 from feast_encodings.definitions.encoding import Encoding
+from feast_encodings.definitions.evidence import Scope
 from feast_encodings.definitions.features import terms_of
 from feast_encodings.definitions.keys import Columns
 from feast_encodings.kernel.formulas import formulas_of
@@ -27,12 +29,27 @@ from feast_encodings.keys.tokens import TOKEN
 from feast_encodings.labels.labels import LABEL, Labels
 from feast_encodings.plan.arrivals import Arrivals
 from feast_encodings.plan.label_file import ROW
-from feast_encodings.plan.piles import CODE, Piles, by_code, in_piles
+from feast_encodings.plan.piles import CODE, Piles, among, by_code, in_piles
 from feast_encodings.plan.sought import HALVINGS
 from feast_encodings.plan.standing import Standing
 from feast_encodings.plan.summaries import Subject, by_category, measures_by_subject
 
 _MOST_CHUNKS = 64
+
+
+class _Spoiled(NamedTuple):
+    """Of one key."""
+
+    #: Those that have lost a label.
+    piles: Ints
+    #: Those that have lost a label, or got one late, within the reach of their memory.
+    categories: Ints
+
+    def has(self, scope: Scope, piles: Ints) -> Mask:
+        """Whether the cell that each pile goes into is spoiled."""
+        if scope.horizon.memory:
+            return among(piles & CODE, self.categories)
+        return in_piles(piles, self.piles)
 
 
 class Rolling:
@@ -81,59 +98,60 @@ class Rolling:
         if not self._arrivals.are_due(cutoff):
             return {}
         spoiled, subjects = self._spoiled(self._arrivals, since), list(self.now.measures)
+        cells = {s: _without(each, s[1], spoiled[s[0]]) for s, each in self.now.cells.items()}
+        again = {name: self._piles_for(key, spoiled[key]) for key, name in self._names.items()}
         changed = {key: np.zeros(len(tokens), bool) for key, tokens in self.now.tokens.items()}
-        cells = {s: _without(s, each, spoiled) for s, each in self.now.cells.items()}
-        for key, piles in spoiled.items():
-            changed[key][piles & CODE] = True
-        for labels in self._piles.labels(first, {self._names[k]: p for k, p in spoiled.items()}):
-            rows = self._rows(labels, first, spoiled)
-            merged = in_parallel(partial(self._merged, cells, rows), subjects)
+        for labels in self._piles.labels(first, again):
+            is_new = to_numpy(labels.table[ROW]) >= first
+            merged = in_parallel(partial(self._merged, cells, spoiled, labels, is_new), subjects)
             cells = dict(zip(subjects, merged, strict=True))
-            for key, has_changed in changed.items():
-                has_changed[to_numpy(rows[key]["code"]) & CODE] = True
-        if self.now.encoding.target.event_id and any(map(len, spoiled.values())):
+            for key, name in self._names.items():
+                changed[key][to_numpy(labels.table[name])[is_new] & CODE] = True
+        if any(len(each.piles) for each in spoiled.values()):
             cells |= {s: self._pooled(s, cells) for s in subjects if not s[0]}
         self.now = replace(self.now, cells=cells)
+        for key, has_changed in changed.items():
+            has_changed[spoiled[key].piles & CODE] = True
         return {key: np.flatnonzero(each) for key, each in changed.items() if each.any()}
 
-    def _spoiled(self, arrivals: Arrivals, since: int) -> dict[Columns, Ints]:
-        """Brings the piles up to the cutoff. Gives those whose labels must be merged anew."""
-        first = self._piles.rows
-        lost: dict[Columns, Ints] = dict.fromkeys(self._names, np.zeros(0, np.int64))
-        late = dict(lost)
+    def _spoiled(self, arrivals: Arrivals, since: int) -> dict[Columns, _Spoiled]:
+        """It also brings the piles up to the cutoff."""
+        first, none = self._piles.rows, np.zeros(0, np.int64)
+        found = dict.fromkeys([(), *self._names], _Spoiled(none, none))
         for change in arrivals.changes(self.now.cutoff):
             self._piles.add(change.added)
-            if len(change.removed):
-                gone = self._piles.remove(change.removed).filter(pc.field(ROW) < first)
-                lost = {k: _union(lost[k], to_numpy(gone[n])) for k, n in self._names.items()}
-            old = change.added.table.filter(change.added.times < since)
-            late = {k: _union(late[k], to_numpy(old[n])) for k, n in self._names.items()}
-        for key, name in self._names.items():
-            memory = max(s.horizon.memory or 0 for k, s in self.now.measures if k == key)
-            if memory and len(codes := _union(lost[key] & CODE, late[key])):
-                remembered = self._piles.latest(name, codes, HALVINGS * memory)
-                lost[key] = _union(lost[key], remembered)
-        return lost
-
-    def _rows(
-        self, labels: Labels, first: int, spoiled: Mapping[Columns, Ints]
-    ) -> dict[Columns, pa.Table]:
-        """For each key, those that its cells lack: the new ones, and those of its spoiled piles."""
-        rows, is_new = labels.at(labels.times), to_numpy(labels.table[ROW]) >= first
-        found: dict[Columns, pa.Table] = {
-            (): rows.append_column("code", [np.zeros(len(rows), np.int64)]).filter(is_new)
-        }
-        for key, name in self._names.items():
-            piles = to_numpy(labels.table[name])
-            is_lacking = is_new | in_piles(piles, spoiled[key])
-            found[key] = rows.append_column("code", [piles]).filter(is_lacking)
+            gone = self._piles.remove(change.removed).filter(pc.field(ROW) < first)
+            late = change.added.table.filter(change.added.times < since)
+            for key, name in self._names.items():
+                upset = (self._piles.remembering(name, each) for each in (gone, late))
+                found[key] = _Spoiled(
+                    _union(found[key].piles, to_numpy(gone[name])),
+                    _union(found[key].categories, *upset),
+                )
         return found
 
+    def _piles_for(self, key: Columns, spoiled: _Spoiled) -> Ints:
+        """Those that the spoiled cells are made of."""
+        memory = max(scope.horizon.memory or 0 for own, scope in self.now.measures if own == key)
+        if not (memory and len(spoiled.categories)):
+            return spoiled.piles
+        latest = self._piles.latest(self._names[key], spoiled.categories, HALVINGS * memory)
+        return _union(spoiled.piles, latest)
+
     def _merged(
-        self, cells: Mapping[Subject, pa.Table], rows: Mapping[Columns, pa.Table], subject: Subject
+        self,
+        cells: Mapping[Subject, pa.Table],
+        spoiled: Mapping[Columns, _Spoiled],
+        labels: Labels,
+        is_new: Mask,
+        subject: Subject,
     ) -> pa.Table:
-        state, labels = self.now.state(subject), rows[subject[0]]
-        new = state.cells(by_code(labels) if subject[1].horizon.memory else labels)
+        """The subject's cells, with those of these labels that they lack."""
+        (key, scope), state = subject, self.now.state(subject)
+        piles = to_numpy(labels.table[self._names[key]]) if key else np.zeros(len(labels), np.int64)
+        rows = labels.at(labels.times).append_column("code", [piles])
+        rows = rows.filter(is_new | spoiled[key].has(scope, piles))
+        new = state.cells(by_code(rows) if scope.horizon.memory else rows)
         old = cells.get(subject, new.slice(0, 0))
         is_met = in_piles(to_numpy(old["code"]), to_numpy(new["code"]))
         both = pa.concat_tables([old.filter(is_met), new], promote_options="permissive")
@@ -150,12 +168,9 @@ class Rolling:
         return overall.pooled(of_parts, cells[parts])
 
 
-def _without(subject: Subject, cells: pa.Table, spoiled: Mapping[Columns, Ints]) -> pa.Table:
-    key, scope = subject
-    if not (key and len(spoiled[key])):
-        return cells
-    piles = spoiled[key] & CODE if scope.horizon.memory else spoiled[key]
-    return cells.filter(~in_piles(to_numpy(cells["code"]), piles))
+def _without(cells: pa.Table, scope: Scope, spoiled: _Spoiled) -> pa.Table:
+    is_spoiled = spoiled.has(scope, to_numpy(cells["code"]))
+    return cells.filter(~is_spoiled) if is_spoiled.any() else cells
 
 
 def _few(chunks: list[pa.Array]) -> list[pa.Array]:
@@ -165,5 +180,5 @@ def _few(chunks: list[pa.Array]) -> list[pa.Array]:
     return chunks
 
 
-def _union(one: Ints, other: Ints) -> Ints:
-    return np.unique(np.concatenate([one, other]))
+def _union(*parts: Ints) -> Ints:
+    return np.unique(np.concatenate(parts))
