@@ -89,6 +89,20 @@ def followed(repo, source, **target):
     return view
 
 
+def check_each_day(repo, parts, **target):
+    """`parts` has the rows that are read on each day."""
+    view, found = followed(repo, parts[min(parts)], **target), {}
+    with stepping(repo, view, at_once=700, in_pile=16) as step:
+        for number, part in parts.items():
+            step(pa.Table.from_pandas(part), day(number))
+            found[number] = repo.online(KEYS, view)
+    for number, online in found.items():
+        repo.write(pd.concat([part for n, part in parts.items() if n <= number]))
+        expected = repo.offline(KEYS | {"event_timestamp": day(number)}, view)
+        for name in (feature.name for feature in view.features):
+            assert_close(online[name], expected[name], f"{name} on day {number}")
+
+
 @pytest.mark.parametrize("target", [{}, {"weight": "w"}])
 def test_large_categories_through_corrections_withdrawals_and_late_labels(repo, target):
     """Each has far more labels than its memory holds, over several eras of its half-life."""
@@ -101,16 +115,15 @@ def test_large_categories_through_corrections_withdrawals_and_late_labels(repo, 
         late = events(random, np.arange(3) + number * 1_000, (number - 3, number + 1))
         in_one_step = events(random, np.arange(900 * (number == 44)) + 10**6, (43.5, 43.51))
         parts[number] = pd.concat([revised, withdrawn, late, in_one_step], ignore_index=True)
-    view, found = followed(repo, parts[40], **target), {}
-    with stepping(repo, view, at_once=700, in_pile=16) as step:
-        for number, part in parts.items():
-            step(pa.Table.from_pandas(part), day(number))
-            found[number] = repo.online(KEYS, view)
-    for number, online in found.items():
-        repo.write(pd.concat([part for n, part in parts.items() if n <= number]))
-        expected = repo.offline(KEYS | {"event_timestamp": day(number)}, view)
-        for name in (feature.name for feature in view.features):
-            assert_close(online[name], expected[name], f"{name} on day {number}")
+    check_each_day(repo, parts, **target)
+
+
+def test_a_category_that_has_lost_all_its_labels_remembers_late_ones(repo):
+    random = np.random.default_rng(0)
+    source = events(random, np.arange(300), (0, 10)).assign(k=0)
+    parts = {10: source, 11: source[:1].assign(at=day(10)), 12: source.assign(y=np.nan, at=day(11))}
+    parts |= {n: events(random, np.arange(3) + n * 1_000, (0, 2)).assign(k=0) for n in (13, 14)}
+    check_each_day(repo, parts)
 
 
 def test_a_correction_reads_few_labels_of_a_large_category_and_a_start_few_at_once(repo):
