@@ -19,12 +19,6 @@ def memory() -> int:
     return _detected()[1]
 
 
-def release_memory() -> None:
-    """Allocators keep what was freed, so that a long-running process would stay at its peak."""
-    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
-        pool.release_unused()
-
-
 @cache
 def _detected() -> tuple[int, int]:
     """DuckDB takes its defaults from the cgroup, v1 or v2. Asking takes some 15 ms."""

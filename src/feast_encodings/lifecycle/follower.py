@@ -15,7 +15,6 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from feast_encodings.common import machine
 from feast_encodings.common.arrays import Ints, regrouped
 from feast_encodings.common.log import logger
 from feast_encodings.definitions.clock import nanoseconds
@@ -155,8 +154,6 @@ class Follower:
             if lease.is_fresh:
                 writer.publish(self._reading.rolling.now, changed, head.setbacks)
                 self.published(cutoff)
-            if changed:
-                machine.release_memory()
         due = cutoff.timestamp() + scheme.step / 1e9 + scheme.lag.total_seconds()
         return min(max(due - time.time(), 0), 5 * _POLL)
 
