@@ -93,8 +93,8 @@ def test_pushes_and_corrections_on_every_store(deployed):
         until(
             lambda: served(repo, view, [0, 0, 5]).to_dict()["k_fast"] != first.to_dict()["k_fast"]
         )
-        status = repo.encodings.status(view)
-        assert (status.is_followed, status.ok) == (True, True)
+        assert repo.encodings.status(view).is_followed
+        until(lambda: repo.encodings.status(view).ok)  # a commit may be under way
     assert repo.encodings.verify(view).ok
 
 
@@ -212,7 +212,7 @@ def test_status_shows_it_while_it_runs_and_not_only_while_it_is_ahead(repo):
 
 def test_status_does_not_show_one_that_has_stopped(repo):
     view = streaming(repo)
-    with following(repo):
+    with patch.object(follower.Follower, "_keep_committing"), following(repo):
         until(lambda: is_streamed(repo, view))
     assert is_streamed(repo, view)
     assert not repo.encodings.status(view).is_followed
@@ -224,6 +224,7 @@ def test_a_version_that_is_held_back_takes_the_stream_offline(repo, caplog):
         until(lambda: is_streamed(repo, view))
         repo.store.push("labels", rows((2, "a", 1e12, 1)))
         until(lambda: "was held back" in caplog.text)
+        until(lambda: not is_streamed(repo, view))
         time.sleep(0.5)
         assert repo.online(KEYS, view)["k_n"][0] == 1
         repo.store.push("labels", rows((2, "a", 1, 2)))
