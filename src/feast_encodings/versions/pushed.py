@@ -62,7 +62,7 @@ class PushLog:
         return found + [(covered + 1, last)] * (last > covered)
 
     def batches(self, first: int, last: int) -> Iterator[pa.Table]:
-        """The rows of these entries, with ARRIVED, wherever they are by now. None is empty."""
+        """The rows of these entries, with ARRIVED, wherever they are by now. No batch is empty."""
         held, size = [], 0
         for table in filter(len, self._tables(first, last)):
             held.append(table)
