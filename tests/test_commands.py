@@ -73,6 +73,7 @@ def test_source_checks_can_be_skipped(starter):
     feast(starter, "apply", "--skip-source-validation")
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_the_verbs(repo, monkeypatch):
     repo.write({"k": ["a"] * 9, "y": [1] * 9})
     repo.apply()

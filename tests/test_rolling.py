@@ -126,6 +126,7 @@ def test_a_category_that_has_lost_all_its_labels_remembers_late_ones(repo):
     check_each_day(repo, parts)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_correction_reads_few_labels_of_a_large_category_and_a_start_few_at_once(repo):
     random, sizes, labels = np.random.default_rng(0), [], piles.Piles.labels
     source = events(random, np.arange(20_000), (0, 40)).sort_values("at").assign(k=0, j=0)

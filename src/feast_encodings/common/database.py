@@ -62,7 +62,7 @@ class Database:
         with _explained(sql), self._connection.cursor() as cursor:
             for name, table in tables.items():
                 cursor.register(name, table)
-            return cursor.execute(sql).to_arrow_table()
+            return cursor.sql(sql).to_arrow_table()
 
     def passing(self, rows: pa.Table, condition: str) -> pa.Array:
         """The positions of the rows that meet a user's `where`."""

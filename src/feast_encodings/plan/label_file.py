@@ -24,29 +24,29 @@ class LabelFile:
         self._folder, self.rows = scratch.folder(), 0
         self._connection = connect(_MEMORY, Path(self._folder.name) / "file.duckdb", threads=1)
         empty = schema.append(pa.field(ROW, pa.int64())).empty_table()
-        self.query("CREATE TABLE labels AS FROM t", t=empty)
+        with self._cursor({"t": empty}) as cursor:
+            cursor.execute("CREATE TABLE labels AS FROM t")
 
     def add(self, table: pa.Table) -> None:
         table = table.append_column(ROW, pa.arange(self.rows, self.rows + len(table)))
-        self.query("INSERT INTO labels BY NAME FROM t", t=table)
+        with self._cursor({"t": table}) as cursor:
+            cursor.execute("INSERT INTO labels BY NAME FROM t")
         self.rows += len(table)
 
     def query(self, sql: str, **tables: pa.Table) -> pa.Table:
-        with self._running(sql, tables) as cursor:
-            return cursor.to_arrow_table().combine_chunks()
+        with self._cursor(tables) as cursor:
+            return cursor.sql(sql).to_arrow_table().combine_chunks()
 
     def batches(self, sql: str, **tables: pa.Table) -> Iterator[pa.Table]:
         """The first is empty."""
-        with self._running(sql, tables) as cursor:
-            reader = cursor.to_arrow_reader(LABELS_AT_ONCE)
+        with self._cursor(tables) as cursor:
+            reader = cursor.sql(sql).to_arrow_reader(LABELS_AT_ONCE)
             yield reader.schema.empty_table()
             yield from map(pa.table, reader)
 
     @contextmanager
-    def _running(
-        self, sql: str, tables: dict[str, pa.Table]
-    ) -> Iterator[duckdb.DuckDBPyConnection]:
+    def _cursor(self, tables: dict[str, pa.Table]) -> Iterator[duckdb.DuckDBPyConnection]:
         with self._connection.cursor() as cursor:
             for name, table in tables.items():
                 cursor.register(name, table)
-            yield cursor.execute(sql)
+            yield cursor
