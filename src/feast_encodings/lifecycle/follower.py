@@ -38,7 +38,7 @@ Changed = dict[Columns, Ints]
 
 
 class _Reading:
-    """A view's labels in memory, with how far its source and its pushed rows have been read."""
+    """A view's state, with how far its source and its pushed rows have been read."""
 
     def __init__(self, view: LiveView) -> None:
         self.encoding, self.kinds = view.encoding, view.recipe.intake.kinds

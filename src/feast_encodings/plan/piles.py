@@ -1,6 +1,7 @@
 """The labels that count for a follower, with each category's cut into small *piles*.
 
-A revision spoils only the pile that it takes a label from, however large the category is.
+However large a category is, a revision spoils only the pile that it takes a label from. A memory is
+made anew from the category's latest piles.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
